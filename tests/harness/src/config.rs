@@ -1,0 +1,129 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a guest is made of, and the QEMU command for it.
+
+use crate::{ensure, Context, Guest, Result, Stack};
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+/// A guest to boot. Change the fields, then call [`Config::boot`].
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// Names the folder of logs, `build/logs/STACK/NAME`.
+    pub name: String,
+    /// The modules to run.
+    pub stack: Stack,
+    /// Whether to load `ib_core` and `ib_umad` at boot.
+    pub load_stack: bool,
+    /// The number of virtual CPUs.
+    pub cpus: u32,
+    /// Memory, in MiB.
+    pub memory: u32,
+    /// QEMU's `-accel`. Multi-threaded TCG can run stale code while the kernel patches itself, and
+    /// the guest then dies with `Oops: int3`. So by default all virtual CPUs share one thread.
+    pub accel: String,
+    /// The kernel image.
+    pub kernel: PathBuf,
+    /// That kernel's own modules: the folder that holds `modules.dep`.
+    pub kernel_modules: PathBuf,
+    /// The folder of our modules, built for that kernel. The guest knows it as `/modules`.
+    pub our_modules: PathBuf,
+    /// More words for the kernel's command line. `modprobe` takes `MODULE.PARAMETER=VALUE` from there.
+    pub kernel_args: Vec<String>,
+    /// More arguments for QEMU.
+    pub qemu_args: Vec<String>,
+    /// The vfio-user sockets of emulated HCAs, already listening.
+    pub tavors: Vec<PathBuf>,
+}
+
+impl Config {
+    /// The stock kernel on one CPU, with the stack that `STACK` names.
+    pub fn new(name: &str) -> Result<Self> {
+        let release = fs::read_to_string("/opt/kernel/release")
+            .context("there is no guest kernel here: run this through scripts/in-env")?;
+        let accel = env::var("ACCEL").ok().filter(|accel| !accel.is_empty());
+        Ok(Self {
+            name: name.into(),
+            stack: Stack::from_env()?,
+            load_stack: true,
+            cpus: 1,
+            memory: 1024,
+            accel: accel.unwrap_or("tcg,thread=single".into()),
+            kernel: "/opt/kernel/vmlinuz".into(),
+            kernel_modules: Path::new("/usr/lib/modules").join(release.trim()),
+            our_modules: "/src/build/modules".into(),
+            kernel_args: Vec::new(),
+            qemu_args: Vec::new(),
+            tavors: Vec::new(),
+        })
+    }
+
+    /// Boots the guest and loads its stack. No driver is loaded.
+    pub fn boot(&self) -> Result<Guest> {
+        Guest::boot(self)
+    }
+
+    /// The folder of logs. The guest can write to it, as `/out`.
+    pub fn logs(&self) -> PathBuf {
+        Path::new("/src/build/logs")
+            .join(self.stack.name())
+            .join(&self.name)
+    }
+
+    /// The two modules, and whether each is ours.
+    pub(crate) fn modules(&self) -> [(&'static str, bool); 2] {
+        [
+            ("ib_core", self.stack.rust_core()),
+            ("ib_umad", self.stack.rust_umad()),
+        ]
+    }
+
+    /// Makes the initramfs in `scratch`, and returns the command that boots it.
+    pub(crate) fn qemu(&self, scratch: &Path, agent: &Path) -> Result<Command> {
+        let initramfs = scratch.join("initramfs");
+        let packed = Command::new("/src/tests/harness/guest/make-initramfs")
+            .args([&self.kernel_modules, &initramfs])
+            .status()?;
+        ensure!(packed.success(), "cannot make the initramfs");
+
+        let (logs, memory) = (self.logs().display().to_string(), self.memory);
+        let share = "security_model=none,multidevs=remap";
+        let append = format!(
+            "console=ttyS0 loglevel=5 panic=-1 oops=panic no_timer_check printk.devkmsg=on \
+             sysrq_always_enabled {}",
+            self.kernel_args.join(" ")
+        );
+        // The parent-death signal keeps a killed test from leaving its guest behind.
+        let mut qemu = Command::new("setpriv");
+        qemu.args(["--pdeathsig", "KILL", "qemu-system-x86_64"])
+            .args("-nodefaults -no-reboot -display none -nic none".split(' '))
+            .args(["-M", "q35,memory-backend=ram,sata=off,smbus=off"])
+            .args(["-accel", &self.accel, "-smp", &self.cpus.to_string()])
+            .args(["-m", &memory.to_string(), "-object"])
+            .arg(format!(
+                "memory-backend-memfd,id=ram,size={memory}M,share=on"
+            ))
+            .args(["-append", &append, "-kernel"])
+            .arg(&self.kernel)
+            .arg("-initrd")
+            .arg(initramfs)
+            .args(["-serial", &format!("file:{logs}/console.log"), "-virtfs"])
+            .arg(format!("local,path=/,mount_tag=root,readonly=on,{share}"))
+            .arg("-virtfs")
+            .arg(format!("local,path={logs},mount_tag=out,{share}"))
+            .args(["-device", "virtio-serial-pci,max_ports=4", "-chardev"])
+            .arg(format!("socket,id=agent,path={}", agent.display()))
+            .args(["-device", "virtserialport,chardev=agent,name=agent"]);
+        for socket in &self.tavors {
+            qemu.arg("-device").arg(format!(
+                r#"{{"driver":"vfio-user-pci","socket":{{"type":"unix","path":"{}"}}}}"#,
+                socket.display()
+            ));
+        }
+        qemu.args(&self.qemu_args);
+        Ok(qemu)
+    }
+}

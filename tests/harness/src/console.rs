@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Watches the guest's console for signs of a kernel fault.
+
+use crate::{bail, Result};
+use std::{fs::File, io::Read, path::Path};
+
+const FAULTS: [&str; 15] = [
+    "WARNING:",
+    "BUG:",
+    "kernel BUG",
+    "Oops",
+    "Kernel panic",
+    "general protection fault",
+    "Call Trace:",
+    "cut here",
+    "KASAN:",
+    "UBSAN:",
+    "rust_kernel: panicked",
+    "blocked for more than",
+    "detected stall",
+    "INFO: trying to register non-static key",
+    "new suspected memory leaks",
+];
+
+/// How much of a report goes into an error.
+const REPORT_LINES: usize = 60;
+
+pub(crate) struct Console {
+    file: File,
+    text: String,
+}
+
+impl Console {
+    /// Starts an empty log, for QEMU to fill.
+    pub(crate) fn create(path: &Path) -> Result<Self> {
+        File::create(path)?;
+        Ok(Self {
+            file: File::open(path)?,
+            text: String::new(),
+        })
+    }
+
+    /// All that the kernel has printed.
+    pub(crate) fn text(&mut self) -> Result<&str> {
+        let mut bytes = Vec::new();
+        self.file.read_to_end(&mut bytes)?;
+        self.text.push_str(&String::from_utf8_lossy(&bytes));
+        Ok(&self.text)
+    }
+
+    /// Fails if the kernel has reported a fault.
+    pub(crate) fn check(&mut self) -> Result<()> {
+        match first_fault(self.text()?) {
+            Some(report) => bail!("the kernel reported a fault:\n{report}"),
+            None => Ok(()),
+        }
+    }
+}
+
+fn first_fault(text: &str) -> Option<String> {
+    let at = FAULTS.iter().filter_map(|sign| text.find(sign)).min()?;
+    let start = text[..at].rfind('\n').map_or(0, |end| end + 1);
+    let lines: Vec<_> = text[start..].lines().take(REPORT_LINES).collect();
+    Some(lines.join("\n"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::first_fault;
+
+    #[test]
+    fn a_report_starts_at_the_line_of_the_first_fault() {
+        let text = "[1] fine\r\n[2] BUG: KASAN: use-after-free\r\n[3] WARNING: later\r\n";
+        let report = "[2] BUG: KASAN: use-after-free\n[3] WARNING: later";
+        assert_eq!(first_fault(text).as_deref(), Some(report));
+    }
+
+    #[test]
+    fn loading_our_modules_is_no_fault() {
+        let text = "[1] ib_core: loading out-of-tree module taints kernel.\n";
+        assert_eq!(first_fault(text), None);
+    }
+}

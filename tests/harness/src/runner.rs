@@ -1,0 +1,184 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Runs groups of tests that share a boot, and reports in the form of `cargo test`.
+
+use crate::{anyhow, Guest, Result};
+use std::{
+    env,
+    panic::{catch_unwind, AssertUnwindSafe},
+    process::ExitCode,
+    time::Instant,
+};
+
+/// What the tests of a group share: one or more guests, and whatever they are cabled to.
+pub trait Fixture {
+    /// Whether it can serve the next test after one has failed, provided that it passes its check.
+    const SURVIVES_FAILURE: bool = false;
+
+    /// Runs after each test. An error fails the test, and the next one gets a new fixture.
+    fn check(&mut self) -> Result<()>;
+}
+
+impl Fixture for Guest {
+    const SURVIVES_FAILURE: bool = true;
+
+    fn check(&mut self) -> Result<()> {
+        Guest::check(self)
+    }
+}
+
+/// Selects, runs and counts tests.
+#[derive(Default)]
+pub struct Runner {
+    patterns: Vec<String>,
+    passed: usize,
+    failed: Vec<String>,
+}
+
+impl Runner {
+    /// Runs the tests whose `GROUP::NAME` contains a word of `TESTS`, or all if it has none.
+    pub fn from_env() -> Self {
+        let patterns = env::var("TESTS").unwrap_or_default();
+        Self {
+            patterns: patterns.split_whitespace().map(Into::into).collect(),
+            ..Self::default()
+        }
+    }
+
+    /// Whether `TESTS` selects this test.
+    pub fn selects(&self, group: &str, name: &str) -> bool {
+        let name = format!("{group}::{name}");
+        self.patterns.is_empty() || self.patterns.iter().any(|word| name.contains(word))
+    }
+
+    /// Runs tests in order. `boot` is called for the first selected one, and again after a wreck.
+    /// A test fails by an error or a panic.
+    pub fn group<F: Fixture>(
+        &mut self,
+        group: &str,
+        mut boot: impl FnMut() -> Result<F>,
+        tests: &[(impl AsRef<str>, impl Fn(&mut F) -> Result<()>)],
+    ) {
+        let mut kept = None;
+        let mut cannot_boot = false;
+        for (name, test) in tests {
+            if !self.selects(group, name.as_ref()) {
+                continue;
+            }
+            let name = format!("{group}::{}", name.as_ref());
+            let fixture = match kept.take() {
+                Some(fixture) => Ok(fixture),
+                None if cannot_boot => Err(anyhow!("the group's set-up failed")),
+                None => caught(&mut boot),
+            };
+            cannot_boot = fixture.is_err();
+            let start = Instant::now();
+            let result = fixture.and_then(|mut fixture| {
+                let result = caught(|| test(&mut fixture));
+                let health = fixture.check();
+                if health.is_ok() && (result.is_ok() || F::SURVIVES_FAILURE) {
+                    kept = Some(fixture);
+                }
+                match (result, health) {
+                    (Err(error), Err(fault)) => Err(anyhow!("{error:#}\n{fault:#}")),
+                    (result, health) => result.and(health),
+                }
+            });
+            self.record(name, result, start);
+        }
+    }
+
+    pub(crate) fn record(&mut self, name: String, result: Result<()>, start: Instant) {
+        let seconds = start.elapsed().as_secs_f32();
+        match result {
+            Ok(()) => {
+                println!("test {name} ... ok ({seconds:.1} s)");
+                self.passed += 1;
+            }
+            Err(error) => {
+                println!("test {name} ... FAILED ({seconds:.1} s)");
+                for line in format!("{error:#}").lines() {
+                    println!("    {line}");
+                }
+                self.failed.push(name);
+            }
+        }
+    }
+
+    /// Prints the totals, and gives the program's exit status.
+    pub fn finish(self) -> ExitCode {
+        let (passed, failed) = (self.passed, self.failed.len());
+        for name in &self.failed {
+            println!("failed: {name}");
+        }
+        let verdict = if failed == 0 { "ok" } else { "FAILED" };
+        println!("test result: {verdict}. {passed} passed; {failed} failed;");
+        ExitCode::from(u8::from(failed != 0))
+    }
+}
+
+fn caught<T>(run: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|_| Err(anyhow!("it panicked: see above")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{bail, ensure};
+
+    struct Fake {
+        wrecked: bool,
+    }
+
+    impl Fixture for Fake {
+        fn check(&mut self) -> Result<()> {
+            ensure!(!self.wrecked, "wrecked");
+            Ok(())
+        }
+    }
+
+    type Test = (&'static str, fn(&mut Fake) -> Result<()>);
+
+    const TESTS: [Test; 5] = [
+        ("first", |_| Ok(())),
+        ("wrecks", |fake| {
+            fake.wrecked = true;
+            Ok(())
+        }),
+        ("errs", |_| bail!("no")),
+        ("panics", |_| panic!("no")),
+        ("last", |_| Ok(())),
+    ];
+
+    fn boots(runner: &mut Runner) -> usize {
+        let mut boots = 0;
+        let boot = || {
+            boots += 1;
+            Ok(Fake { wrecked: false })
+        };
+        runner.group("g", boot, &TESTS);
+        boots
+    }
+
+    #[test]
+    fn each_kind_of_failure_counts_and_brings_a_new_fixture() {
+        let mut runner = Runner::default();
+        assert_eq!(boots(&mut runner), 4);
+        assert_eq!(runner.passed, 2);
+        assert_eq!(runner.failed, ["g::wrecks", "g::errs", "g::panics"]);
+    }
+
+    #[test]
+    fn a_group_with_no_selected_test_does_not_boot() {
+        let mut runner = Runner::default();
+        runner.patterns.push("other".into());
+        assert_eq!(boots(&mut runner), 0);
+    }
+
+    #[test]
+    fn a_failed_boot_fails_every_test() {
+        let mut runner = Runner::default();
+        runner.group("g", || bail!("no"), &TESTS);
+        assert_eq!((runner.passed, runner.failed.len()), (0, TESTS.len()));
+    }
+}
