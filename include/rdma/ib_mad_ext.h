@@ -1,0 +1,86 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * Opt-in extensions of rdma/ib_mad.h.
+ *
+ * A module that needs them names ib_mad_ext directly. One that should also
+ * load on the C MAD layer uses symbol_get(ib_mad_ext), which gives NULL there.
+ */
+#ifndef IB_MAD_EXT_H
+#define IB_MAD_EXT_H
+
+#include <rdma/ib_mad.h>
+#include <rdma/ib_user_mad_ext.h>
+
+/* A registration flag for kernel agents, beside those of the uapi header. */
+enum {
+	/*
+	 * Nothing waits for this agent's successful send completions, so they
+	 * may come up to two ticks late. That saves an interrupt for each.
+	 */
+	IB_MAD_LAZY_COMPLETION = 1 << 24,
+};
+
+/* Why an agent discarded a receive. */
+enum ib_mad_agent_drop {
+	IB_MAD_DROP_UNREAD_LIMIT,
+	IB_MAD_DROP_NO_MEMORY,
+	IB_MAD_DROP_BAD_ADDRESS,
+};
+
+/**
+ * struct ib_mad_agent_attr - the arguments of ib_register_mad_agent(), and more
+ * @size: sizeof(struct ib_mad_agent_attr).
+ * @flags: IB_MAD_USER_RMPP, IB_MAD_LISTEN, IB_MAD_OVERRIDE, IB_MAD_REDIRECT,
+ *	IB_MAD_BACKOFF and IB_MAD_LAZY_COMPLETION.
+ * @port_num: The port.
+ * @qp_type: IB_QPT_SMI or IB_QPT_GSI.
+ * @rmpp_version: 0 or 1.
+ * @pid: The process that the agent serves, or 0. Only shown to administrators.
+ * @name: Its name, or the module's. Only shown to administrators.
+ * @req: The requests to receive, or NULL.
+ * @filter: Narrows @req, or NULL.
+ * @send_handler: As for ib_register_mad_agent().
+ * @recv_handler: Likewise.
+ * @context: Likewise.
+ */
+struct ib_mad_agent_attr {
+	u32 size;
+	u32 flags;
+	u32 port_num;
+	u32 qp_type;
+	u32 rmpp_version;
+	u32 pid;
+	char name[16];
+	const struct ib_mad_reg_req *req;
+	const struct ib_mad_filter *filter;
+	ib_mad_send_handler send_handler;
+	ib_mad_recv_handler recv_handler;
+	void *context;
+};
+
+/**
+ * struct ib_mad_ext_ops - the extensions
+ * @size: The size of this struct in the running ib_core. It only grows.
+ * @features: IB_MAD_FEATURE_*.
+ * @register_agent: Returns an agent for ib_unregister_mad_agent(), or an error
+ *	pointer. May sleep.
+ * @set_send_policy: Before a post, replaces the agent's IB_MAD_REDIRECT and
+ *	IB_MAD_BACKOFF for one buffer. With either, the request ends within
+ *	deadline_ms of the post; 0 means timeout_ms * (retries + 1).
+ * @flush_completions: Waits until the completions that the device has already
+ *	reported have reached their handlers. Not for use in a handler.
+ * @count_drop: Counts a receive that the agent had to discard.
+ */
+struct ib_mad_ext_ops {
+	u32 size;
+	u32 features;
+	struct ib_mad_agent *(*register_agent)(struct ib_device *device,
+					       const struct ib_mad_agent_attr *attr);
+	int (*set_send_policy)(struct ib_mad_send_buf *buf, u32 flags, u32 deadline_ms);
+	void (*flush_completions)(struct ib_mad_agent *agent);
+	void (*count_drop)(struct ib_mad_agent *agent, enum ib_mad_agent_drop reason);
+};
+
+extern const struct ib_mad_ext_ops ib_mad_ext;
+
+#endif /* IB_MAD_EXT_H */

@@ -1,0 +1,73 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * Wrappers for the inline functions and macros that Rust cannot call.
+ * bindgen reads this list as declarations, and helpers.c as definitions.
+ */
+
+#include <linux/kthread.h>
+#include <linux/module.h>
+#include <linux/nospec.h>
+#include <linux/nsproxy.h>
+#include <linux/random.h>
+#include <rdma/ib_mad_ext.h>
+#include <rdma/ib_verbs.h>
+
+#ifndef HELPER
+#define HELPER(type, name, parameters, ...) type rdma_helper_##name parameters;
+#endif
+
+/* Ports */
+HELPER(u32, start_port, (const struct ib_device *dev), return rdma_start_port(dev))
+HELPER(u32, end_port, (const struct ib_device *dev), return rdma_end_port(dev))
+HELPER(enum rdma_ah_attr_type, ah_type, (struct ib_device *dev, u32 port), return rdma_ah_find_type(dev, port))
+HELPER(bool, visible, (const struct ib_device *dev), return rdma_dev_access_netns(dev, current->nsproxy->net_ns))
+HELPER(const char *, device_name, (const struct ib_device *dev), return dev_name(&dev->dev))
+
+/* Verbs */
+HELPER(struct ib_qp *, create_qp, (struct ib_pd *pd, struct ib_qp_init_attr *attr),
+       return ib_create_qp_kernel(pd, attr, "ib_core"))
+HELPER(void, destroy_ah, (struct ib_ah *ah), rdma_destroy_ah(ah, RDMA_DESTROY_AH_SLEEPABLE))
+
+/* DMA */
+HELPER(int, dma_map, (struct ib_device *dev, void *cpu, size_t size, int direction, u64 *dma),
+       *dma = ib_dma_map_single(dev, cpu, size, direction);
+       return ib_dma_mapping_error(dev, *dma))
+HELPER(void, dma_unmap, (struct ib_device *dev, u64 dma, size_t size, int direction),
+       ib_dma_unmap_single(dev, dma, size, direction))
+HELPER(void, dma_sync_for_cpu, (struct ib_device *dev, u64 dma, size_t size, int direction),
+       ib_dma_sync_single_for_cpu(dev, dma, size, direction))
+HELPER(void, dma_sync_for_device, (struct ib_device *dev, u64 dma, size_t size, int direction),
+       ib_dma_sync_single_for_device(dev, dma, size, direction))
+HELPER(size_t, dma_alignment, (void), return max(dma_get_cache_alignment(), L1_CACHE_BYTES))
+
+/* Threads, timers and work */
+HELPER(struct task_struct *, kthread_create, (int (*body)(void *), void *data, const char *name),
+       return kthread_create(body, data, "%s", name))
+HELPER(void, idle_unless, (const int *flag),
+       set_current_state(TASK_IDLE);
+       if (!READ_ONCE(*flag) && !kthread_should_stop())
+		schedule();
+       __set_current_state(TASK_RUNNING))
+HELPER(void, cond_resched, (void), cond_resched())
+HELPER(u64, jiffies, (void), return get_jiffies_64())
+HELPER(void, timer_setup, (struct timer_list *timer, void (*expired)(struct timer_list *)),
+       timer_setup(timer, expired, 0))
+HELPER(void, init_delayed_work, (struct delayed_work *work, work_func_t run), INIT_DELAYED_WORK(work, run))
+HELPER(void, mod_delayed_work, (struct delayed_work *work, unsigned long delay),
+       mod_delayed_work(system_dfl_wq, work, delay))
+
+/* The rest */
+HELPER(struct kmem_cache *, cache_create, (const char *name, unsigned int size),
+       return kmem_cache_create_usercopy(name, size, 0, 0, 0, size, NULL))
+HELPER(void *, cache_alloc, (struct kmem_cache *cache, gfp_t gfp), return kmem_cache_alloc(cache, gfp))
+HELPER(size_t, index_nospec, (size_t index, size_t size), return array_index_nospec(index, size))
+HELPER(u64, random, (void), return get_random_u64())
+
+/* The caller's module depends on ib_core, which keeps the table in place without this reference. */
+HELPER(const struct ib_mad_ext_ops *, mad_ext, (void),
+       const struct ib_mad_ext_ops *ops = __symbol_get("ib_mad_ext");
+       if (ops)
+		symbol_put_addr((void *)ops);
+       return ops)
+
+#undef HELPER

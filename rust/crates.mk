@@ -1,0 +1,34 @@
+# SPDX-License-Identifier: GPL-2.0
+#
+# What Kbuild lacks for modules of several crates: dependencies between crates, and bindgen out of tree.
+
+# The objects that a module links to use the `rdma_bindings` crate, or the `rdma` crate.
+rdma-bindings-objs := rust/bindings/lib.o rust/bindings/helpers.o
+rdma-objs := $(rdma-bindings-objs) rust/proto/lib.o rust/rdma/lib.o
+
+# $(call crate,OBJECT,NAME[,NAMES OF THE CRATES IT USES])
+define crate
+crate-object-$(2) := $(obj)/$(1)
+RUSTFLAGS_$(1) += --crate-name $(2) --emit=metadata=$(obj)/lib$(2).rmeta -L $(obj) $(addprefix --extern ,$(3))
+$(obj)/$(1): $(foreach name,$(3),$(crate-object-$(name)))
+endef
+
+# Clang knows few of GCC's code generation flags. These are the ones that decide types and layouts.
+bindgen-c-flags = $(NOSTDINC_FLAGS) $(LINUXINCLUDE) -Wp,-MMD,$(depfile) \
+	$(filter -D% -I% -std=% -m64 -mfentry -fms-extensions -fshort-wchar -funsigned-char -fcf-protection=%, \
+		$(KBUILD_CPPFLAGS) $(KBUILD_CFLAGS) $(ccflags-y)) \
+	-DMODULE -DKBUILD_MODNAME='"rdma"' -D__BINDGEN__ -fno-builtin -w
+
+quiet_cmd_rdma_bindgen = BINDGEN $@
+      cmd_rdma_bindgen = $(BINDGEN) $< -o $@ --rust-target 1.85 \
+	$(shell grep -hEv '^$(pound)|^$$' $(src)/rust/bindings/bindgen_parameters) -- $(bindgen-c-flags); \
+	sed -Ei 's/pub struct __BindgenOpaqueArray[0-9]* *< *T *> *\( *pub T *\) *;/$(pound)[derive(Zeroable)] &/' $@
+
+rdma-generated := $(obj)/rust/bindings/generated.rs
+targets += rust/bindings/generated.rs
+export RDMA_BINDINGS := $(abspath $(rdma-generated))
+
+$(rdma-generated): $(src)/rust/bindings/bindings.h FORCE
+	$(call if_changed_dep,rdma_bindgen)
+
+$(obj)/rust/bindings/lib.o: $(rdma-generated)
