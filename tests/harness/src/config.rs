@@ -97,6 +97,7 @@ impl Config {
             self.kernel_args.join(" ")
         );
         // The parent-death signal keeps a killed test from leaving its guest behind.
+        // It comes when the thread that booted the guest ends.
         let mut qemu = Command::new("setpriv");
         qemu.args(["--pdeathsig", "KILL", "qemu-system-x86_64"])
             .args("-nodefaults -no-reboot -display none -nic none".split(' '))

@@ -1,0 +1,54 @@
+# SPDX-License-Identifier: GPL-2.0
+# The project's commands. Kbuild says how the modules are built.
+
+MAKEFLAGS += --no-print-directory
+.NOTPARALLEL:
+
+# Where the modules and their objects go.
+BUILD := build
+out := $(abspath $(BUILD))
+
+# These are the user's text, in which "$" is nothing special.
+override TOPOLOGY := $(value TOPOLOGY)
+override TESTS := $(value TESTS)
+export STACK TOPOLOGY TESTS
+
+.PHONY: modules demo shell test test-compat lint clean help
+
+modules: ## Build build/modules/ib_core.ko and ib_umad.ko (the default)
+ifeq ($(KDIR),)
+	@scripts/in-env scripts/build modules
+else
+	$(if $(refusal),$(error $(refusal)))
+	@mkdir -p $(out)/kbuild $(out)/modules
+	$(MAKE) -C $(KDIR) M=$(CURDIR) MO=$(out)/kbuild modules
+	@scripts/collect-modules $(out)/kbuild $(out)/modules
+
+refusal = $(shell scripts/check-kernel '$(KDIR)')
+endif
+
+demo: ## Bring up a subnet in a guest, and check each step
+	@scripts/in-env scripts/demo
+
+shell: ## Give a prompt in that guest, with the subnet up
+	@scripts/in-env scripts/demo --shell
+
+test: ## Run the cargo tests, and the guest tests on one stack
+	@scripts/in-env scripts/test
+
+test-compat: ## Run the guest tests on the other three stacks, and between ours and C
+	@scripts/in-env scripts/test --compat
+
+lint: ## Run rustfmt, clippy and shellcheck
+	@scripts/in-env scripts/lint
+
+clean: ## Remove build/; the cached build environment stays
+	rm -rf build
+
+help: ## List the commands and their variables
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | awk -F '\t' '{ printf "  make %-14s %s\n", $$1, $$2 }'
+	@echo
+	@echo '  KDIR=DIR       make: use this prepared kernel build folder and the tools on PATH'
+	@echo '  STACK=NAME     demo, shell, test: rust (the default), c, rust-core or rust-umad'
+	@echo '  TOPOLOGY=FILE  demo, shell: emulate the fabric in this ibnetdiscover output'
+	@echo '  TESTS=WORDS    test, test-compat: run the tests whose names contain one of the words'
