@@ -29,6 +29,8 @@ const REPORT_LINES: usize = 60;
 pub(crate) struct Console {
     file: File,
     text: String,
+    /// Text that marks a warning as known.
+    pub(crate) excused: Vec<&'static str>,
 }
 
 impl Console {
@@ -38,6 +40,7 @@ impl Console {
         Ok(Self {
             file: File::open(path)?,
             text: String::new(),
+            excused: Vec::new(),
         })
     }
 
@@ -51,11 +54,27 @@ impl Console {
 
     /// Fails if the kernel has reported a fault.
     pub(crate) fn check(&mut self) -> Result<()> {
-        match first_fault(self.text()?) {
+        self.text()?;
+        match first_fault(&without_warnings(&self.text, &self.excused)) {
             Some(report) => bail!("the kernel reported a fault:\n{report}"),
             None => Ok(()),
         }
     }
+}
+
+/// Removes each whole warning that contains one of `signs`, and nothing else.
+fn without_warnings(text: &str, signs: &[&str]) -> String {
+    let mut pieces = text.split("[ cut here ]");
+    let mut kept = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        match piece.split_once("[ end trace") {
+            Some((warning, rest)) if signs.iter().any(|sign| warning.contains(sign)) => {
+                kept += rest
+            }
+            _ => kept.extend(["[ cut here ]", piece]),
+        }
+    }
+    kept
 }
 
 fn first_fault(text: &str) -> Option<String> {
@@ -67,7 +86,16 @@ fn first_fault(text: &str) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
-    use super::first_fault;
+    use super::{first_fault, without_warnings};
+
+    #[test]
+    fn only_the_excused_warning_is_overlooked() {
+        let warning = |cause| format!("[ cut here ]\nWARNING: {cause}\n[ end trace 0 ]\n");
+        let fault = |text: String| first_fault(&without_warnings(&text, &["known"]));
+        assert_eq!(fault(warning("known")), None);
+        assert!(fault(warning("known") + &warning("new")).is_some());
+        assert!(fault(warning("known") + "BUG: new").is_some());
+    }
 
     #[test]
     fn a_report_starts_at_the_line_of_the_first_fault() {

@@ -276,6 +276,12 @@ impl Guest {
         self.console.check()
     }
 
+    /// Overlooks warnings that contain `text`. This is only for a stock module's own faults, which
+    /// show on the C stack too.
+    pub fn excuse_warning(&mut self, text: &'static str) {
+        self.console.excused.push(text);
+    }
+
     /// Waits, without limit, until the guest powers off.
     pub fn wait_for_power_off(mut self) -> Result<ExitStatus> {
         let status = self.qemu.0.wait()?;
