@@ -7,8 +7,10 @@ rdma-bindings-objs := rust/bindings/lib.o rust/bindings/helpers.o
 rdma-objs := $(rdma-bindings-objs) rust/proto/lib.o rust/rdma/lib.o
 
 # $(call crate,OBJECT,NAME[,NAMES OF THE CRATES IT USES])
+# Kbuild's own `modfile` would be several words for an object that several modules link.
 define crate
 crate-object-$(2) := $(obj)/$(1)
+$(obj)/$(1): private modfile = $(2)
 RUSTFLAGS_$(1) += --crate-name $(2) --emit=metadata=$(obj)/lib$(2).rmeta -L $(obj) $(addprefix --extern ,$(3))
 $(obj)/$(1): $(foreach name,$(3),$(crate-object-$(name)))
 endef
