@@ -1,0 +1,134 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Hands a MAD to a node's management agents, and sends their answer.
+
+use super::{node::Table, port::Access, port::Violation, trap::Notice, Fabric};
+use crate::bytes::Fields;
+use crate::mad::{
+    self, at, class, method, Mad, Packet, Refusal, GSI_QKEY, PERMISSIVE_LID, RESPONSE, RETURNING,
+};
+use crate::topology::End;
+
+/// Where the OUI and the data of an `ibping` MAD are.
+const PING_OUI: (usize, u32) = (36, 0x00_1405);
+const PING_DATA: usize = 40;
+
+/// Who sent a request.
+#[derive(Clone, Copy)]
+pub enum Origin {
+    /// A Tavor's own driver, which needs no M_Key.
+    Driver,
+    Lid(u16),
+}
+
+impl Fabric {
+    /// Answers a datagram that has reached an emulated node by the port `here`.
+    pub(super) fn serve(&mut self, here: End, packet: &Packet) {
+        let Ok(mut mad) = Mad::try_from(packet.payload.as_slice()) else {
+            return;
+        };
+        let (agent, qp) = (self.agent(here), packet.dest_qp);
+        let request = mad[at::METHOD] & RESPONSE == 0;
+        if !request || qp != u32::from(!class::is_sm(mad[at::CLASS])) {
+            return;
+        }
+        if qp == 1 && self.admit(agent, packet, GSI_QKEY).is_none() {
+            return;
+        }
+        if !self.answer(here, Origin::Lid(packet.slid), &mut mad)
+            || mad[at::METHOD] != method::GET_RESPONSE
+        {
+            return;
+        }
+        let mut reply = Packet::management(
+            qp,
+            self.port(agent).source_lid(packet.dlid),
+            packet.slid,
+            &mad,
+        );
+        (reply.dest_qp, reply.sl, reply.pkey) = (packet.source_qp, packet.sl, packet.pkey | 0x8000);
+        if packet.is_directed() {
+            reply
+                .payload
+                .put16(at::STATUS, mad.be16(at::STATUS) | RETURNING);
+            // The way back starts at this node's SMI, unless the way here ended in a LID-routed part.
+            if mad.be16(at::DR_DLID) == PERMISSIVE_LID {
+                (reply.slid, reply.dlid) = (PERMISSIVE_LID, PERMISSIVE_LID);
+            }
+        }
+        self.send(here, reply);
+    }
+
+    /// Checks a datagram's keys at a port, and returns the index of its P_Key there.
+    pub fn admit(&mut self, end: End, packet: &Packet, qkey: u32) -> Option<u16> {
+        let index = (0..32).find(|&index| mad::pkeys_match(self.pkey(end, index), packet.pkey));
+        let violation = match index {
+            None => Violation::Partition,
+            Some(_) if packet.qkey != qkey => Violation::Queue,
+            Some(_) => return index,
+        };
+        self.port_mut(end).count_violation(violation);
+        None
+    }
+
+    /// An entry of a port's P_Key table; 0, which matches nothing, past its end.
+    pub fn pkey(&self, end: End, index: u16) -> u16 {
+        let table = self.nodes[end.node].table(Table::PKeys { port: end.port });
+        table
+            .chunks(2)
+            .nth(index.into())
+            .map_or(0, |pkey| pkey.be16(0))
+    }
+
+    /// Runs the SMA or PMA on a MAD that came in by `here`. A Get or Set becomes its response.
+    ///
+    /// Returns false if the agents discard it.
+    pub fn answer(&mut self, here: End, origin: Origin, mad: &mut Mad) -> bool {
+        let (class, method) = (mad[at::CLASS], mad[at::METHOD]);
+        if !matches!(method, method::GET | method::SET | method::TRAP_REPRESS) {
+            return false;
+        }
+        let access = self.authenticate(self.agent(here), origin, mad);
+        if access == Access::Refused {
+            return false;
+        }
+        if method == method::TRAP_REPRESS {
+            self.traps.repress(self.agent(here), mad.be64(at::TID));
+            return true;
+        }
+        let outcome = match class {
+            _ if mad[at::BASE_VERSION] != 1 => Err(Refusal::BadVersion),
+            class::SM | class::SM_DIRECTED | class::PERFORMANCE if mad[at::CLASS_VERSION] != 1 => {
+                Err(Refusal::BadVersion)
+            }
+            class::SM | class::SM_DIRECTED => self.sma(here, access, mad),
+            class::PERFORMANCE => self.nodes[here.node].pma(here.port, mad),
+            class::PING if mad.be24(PING_OUI.0) == PING_OUI.1 => {
+                mad.put(PING_DATA, &self.nodes[here.node].description());
+                Ok(())
+            }
+            _ => Err(Refusal::Unsupported),
+        };
+        mad[at::METHOD] = method::GET_RESPONSE;
+        mad.put16(
+            at::STATUS,
+            outcome.err().map_or(0, |refusal| refusal as u16),
+        );
+        true
+    }
+
+    fn authenticate(&mut self, agent: End, origin: Origin, mad: &Mad) -> Access {
+        let (Origin::Lid(slid), true) = (origin, class::is_sm(mad[at::CLASS])) else {
+            return Access::Full;
+        };
+        let (now, reading) = (self.now, mad[at::METHOD] == method::GET);
+        let access = self
+            .port_mut(agent)
+            .check_m_key(mad.be64(at::M_KEY), reading, now);
+        // A trap about a TrapRepress would only draw another one.
+        if access == Access::Refused && mad[at::METHOD] != method::TRAP_REPRESS {
+            self.report(agent, Notice::BadMKey { slid, smp: mad });
+        }
+        access
+    }
+}

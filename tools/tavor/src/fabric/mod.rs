@@ -1,0 +1,195 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The running fabric: nodes, cables and the packets between them.
+//!
+//! It does no I/O and reads no clock. Packets come in through [`Fabric::send`], time through [`Fabric::advance`],
+//! and whatever a Tavor must act on comes out of [`Fabric::next_event`].
+
+mod agents;
+mod link;
+mod node;
+mod pma;
+mod port;
+mod route;
+mod sma;
+mod snapshot;
+mod trap;
+mod wire;
+
+use crate::mad::Packet;
+use crate::topology::{End, Topology};
+use crate::{Error, Result, HCAS};
+pub(crate) use agents::Origin;
+use node::Node;
+use port::Port;
+pub(crate) use port::Violation;
+use serde::{Deserialize, Serialize};
+pub use snapshot::{LinkView, NodeView, PortView, Snapshot};
+use std::collections::{HashMap, VecDeque};
+use std::{fmt, time::Duration};
+pub use trap::Trap;
+pub use wire::{Action, Fault, Filter, Record};
+
+/// A port, by its node's GUID. MADs to and from a switch name its port 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PortId {
+    #[serde(with = "snapshot::guid")]
+    pub node: u64,
+    pub port: u8,
+}
+
+impl fmt::Display for PortId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "port {} of {:#018x}", self.port, self.node)
+    }
+}
+
+/// Something for a Tavor to act on.
+#[derive(Debug)]
+pub(crate) enum Event {
+    Packet(Packet),
+    /// The port became Active, or went Down.
+    PortChange {
+        active: bool,
+    },
+}
+
+/// A packet at the end of its way, and the port by which it came in.
+#[derive(Clone)]
+struct Arrival {
+    at: End,
+    packet: Packet,
+}
+
+pub(crate) struct Fabric {
+    nodes: Vec<Node>,
+    by_guid: HashMap<u64, usize>,
+    links: Vec<link::Link>,
+    tavors: [End; HCAS],
+    now: Duration,
+    traps: trap::Traps,
+    pub wire: wire::Wire,
+    arrivals: VecDeque<Arrival>,
+    events: VecDeque<(usize, Event)>,
+}
+
+impl Fabric {
+    /// Powers the fabric on. The Tavors' links stay down until their drivers enable them.
+    pub fn new(topology: &Topology) -> Self {
+        let mut fabric = Self {
+            nodes: topology.nodes.iter().map(Node::new).collect(),
+            by_guid: topology
+                .nodes
+                .iter()
+                .map(|node| node.guid)
+                .zip(0..)
+                .collect(),
+            links: Vec::new(),
+            tavors: topology.tavors.map(|node| End { node, port: 1 }),
+            now: Duration::ZERO,
+            traps: trap::Traps::default(),
+            wire: wire::Wire::default(),
+            arrivals: VecDeque::new(),
+            events: VecDeque::new(),
+        };
+        for (hca, node) in topology.tavors.into_iter().enumerate() {
+            fabric.nodes[node].tavor = Some(hca);
+            fabric.nodes[node].power_on();
+        }
+        topology.links.iter().for_each(|link| fabric.lay(link));
+        fabric
+    }
+
+    pub fn now(&self) -> Duration {
+        self.now
+    }
+
+    /// Moves the clock, and sends what has come due.
+    pub fn advance(&mut self, now: Duration) {
+        self.now = now;
+        self.wire.release(now, &mut self.arrivals);
+        self.send_due_traps();
+    }
+
+    /// Lets the emulated nodes answer what has reached them, until there is something for a Tavor.
+    pub fn next_event(&mut self) -> Option<(usize, Event)> {
+        while self.events.is_empty() {
+            let Arrival { at, packet } = self.arrivals.pop_front()?;
+            match self.nodes[at.node].tavor {
+                Some(hca) => self.events.push_back((hca, Event::Packet(packet))),
+                None => self.serve(at, &packet),
+            }
+        }
+        self.events.pop_front()
+    }
+
+    /// Sends a datagram from a Tavor, or from the agents of an emulated node.
+    pub fn send(&mut self, from: End, mut packet: Packet) {
+        if packet.is_multicast() && !packet.is_smp() {
+            for at in self.flood(from, &packet) {
+                self.arrivals.push_back(Arrival {
+                    at,
+                    packet: packet.clone(),
+                });
+            }
+            return;
+        }
+        let record =
+            (packet.dest_qp <= 1).then(|| Record::new(self.now, self.agent_id(from), &packet));
+        let arrival = self
+            .transit(from, &mut packet)
+            .map(|at| Arrival { at, packet });
+        match record {
+            Some(mut record) => {
+                record.to = arrival.as_ref().map(|arrival| self.agent_id(arrival.at));
+                self.wire
+                    .pass(self.now, record, arrival, &mut self.arrivals);
+            }
+            None => self.arrivals.extend(arrival),
+        }
+    }
+
+    pub fn tavor(&self, hca: usize) -> End {
+        self.tavors[hca]
+    }
+
+    pub fn port(&self, end: End) -> &Port {
+        &self.nodes[end.node].ports[usize::from(end.port)]
+    }
+
+    pub fn port_mut(&mut self, end: End) -> &mut Port {
+        &mut self.nodes[end.node].ports[usize::from(end.port)]
+    }
+
+    pub fn id(&self, end: End) -> PortId {
+        PortId {
+            node: self.nodes[end.node].spec.guid,
+            port: end.port,
+        }
+    }
+
+    pub fn find(&self, id: PortId) -> Result<End> {
+        (self.by_guid.get(&id.node).copied())
+            .filter(|&node| self.nodes[node].port_numbers().contains(&id.port))
+            .map(|node| End {
+                node,
+                port: id.port,
+            })
+            .ok_or_else(|| Error::new(format!("the fabric has no {id}")))
+    }
+
+    /// The port that holds the address for `end`: port 0 on a switch.
+    fn agent(&self, end: End) -> End {
+        let port = if self.nodes[end.node].spec.is_switch() {
+            0
+        } else {
+            end.port
+        };
+        End { port, ..end }
+    }
+
+    pub fn agent_id(&self, end: End) -> PortId {
+        self.id(self.agent(end))
+    }
+}

@@ -1,0 +1,184 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A switch or an end node, and the tables that the SM fills.
+
+use super::port::{Port, State};
+use crate::bytes::{merge, Fields};
+use crate::mad::{Block, FIRST_MULTICAST_LID};
+use crate::topology::NodeSpec;
+use std::{collections::HashMap, ops::RangeInclusive};
+
+pub const NO_ROUTE: u8 = 255;
+pub const MULTICAST_LIDS: u16 = 1024;
+
+/// Offsets in SwitchInfo.
+const MULTICAST_CAP: usize = 4;
+const LINEAR_TOP: usize = 6;
+const LIFETIME_STATE_CHANGE: usize = 11;
+const FLAGS: usize = 16;
+const MULTICAST_TOP: usize = 18;
+const STATE_CHANGE: u8 = 0x04;
+const ENHANCED_PORT_0: u8 = 0x08;
+
+/// A 64-byte block of one of a node's tables.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Table {
+    Linear {
+        block: u16,
+    },
+    /// 32 LIDs by 16 ports.
+    Multicast {
+        block: u16,
+        position: u8,
+    },
+    PKeys {
+        port: u8,
+    },
+    SlToVl {
+        input: u8,
+        output: u8,
+    },
+    VlArbitration {
+        port: u8,
+        block: u8,
+    },
+    VendorPortInfo {
+        port: u8,
+    },
+}
+
+pub struct Node {
+    pub spec: NodeSpec,
+    pub tavor: Option<usize>,
+    /// By port number. Only a switch uses the first.
+    pub ports: Vec<Port>,
+    pub switch_info: Block,
+    /// The blocks that have been set.
+    tables: HashMap<Table, Block>,
+}
+
+impl Node {
+    pub fn new(spec: &NodeSpec) -> Self {
+        let mut node = Self {
+            spec: spec.clone(),
+            tavor: None,
+            ports: Vec::new(),
+            switch_info: [0; 64],
+            tables: HashMap::new(),
+        };
+        node.power_on();
+        node
+    }
+
+    /// Forgets all that an SM has set. The cables stay.
+    pub fn power_on(&mut self) {
+        let ports = self
+            .spec
+            .addresses
+            .iter()
+            .enumerate()
+            .map(|(number, &address)| {
+                let mut port = Port::new(address, self.tavor.is_some());
+                port.link = self.ports.get(number).and_then(|old| old.link);
+                port
+            });
+        self.ports = ports.collect();
+        self.tables.clear();
+        self.switch_info = [0; 64];
+        self.switch_info.put16(0, FIRST_MULTICAST_LID);
+        self.switch_info.put16(MULTICAST_CAP, MULTICAST_LIDS);
+        if self.spec.enhanced_port0 {
+            self.switch_info[FLAGS] = ENHANCED_PORT_0;
+        }
+        self.ports[0].state = if self.spec.enhanced_port0 {
+            State::Init
+        } else {
+            State::Active
+        };
+    }
+
+    pub fn port_numbers(&self) -> RangeInclusive<u8> {
+        u8::from(!self.spec.is_switch())..=self.spec.ports()
+    }
+
+    /// A Tavor's table is short because ib_core reads it again, an entry at a time, at each port event.
+    pub fn pkey_capacity(&self) -> usize {
+        if self.tavor.is_some() {
+            4
+        } else {
+            32
+        }
+    }
+
+    pub fn table(&self, table: Table) -> Block {
+        self.tables
+            .get(&table)
+            .copied()
+            .unwrap_or_else(|| match table {
+                Table::Linear { .. } => [NO_ROUTE; 64],
+                Table::PKeys { .. } => std::array::from_fn(|at| if at < 2 { 0xff } else { 0 }),
+                _ => [0; 64],
+            })
+    }
+
+    pub fn set_table(&mut self, table: Table, mut block: Block) {
+        if let Table::PKeys { .. } = table {
+            block[2 * self.pkey_capacity()..].fill(0);
+        }
+        self.tables.insert(table, block);
+    }
+
+    pub fn set_switch_info(&mut self, new: &Block) {
+        let info = &mut self.switch_info;
+        info.put(LINEAR_TOP, &new[LINEAR_TOP..LIFETIME_STATE_CHANGE]);
+        info.put16(MULTICAST_TOP, new.be16(MULTICAST_TOP));
+        merge(
+            &mut info[LIFETIME_STATE_CHANGE],
+            new[LIFETIME_STATE_CHANGE],
+            0xf8,
+        );
+        // Writing a one clears PortStateChange.
+        info[LIFETIME_STATE_CHANGE] &= !(new[LIFETIME_STATE_CHANGE] & STATE_CHANGE);
+    }
+
+    pub fn note_state_change(&mut self) {
+        self.switch_info[LIFETIME_STATE_CHANGE] |= STATE_CHANGE;
+    }
+
+    pub fn linear_top(&self) -> u16 {
+        self.switch_info.be16(LINEAR_TOP)
+    }
+
+    /// The port by which a switch forwards to `lid`, or [`NO_ROUTE`].
+    pub fn forward(&self, lid: u16) -> u8 {
+        let block = self.tables.get(&Table::Linear { block: lid / 64 });
+        block
+            .filter(|_| lid <= self.linear_top())
+            .map_or(NO_ROUTE, |block| block[usize::from(lid % 64)])
+    }
+
+    /// The ports to which a switch copies packets for the multicast `lid`.
+    pub fn multicast_ports(&self, lid: u16) -> Vec<u8> {
+        let index = lid - FIRST_MULTICAST_LID;
+        let member = |port: &u8| {
+            let block = self.tables.get(&Table::Multicast {
+                block: index / 32,
+                position: port / 16,
+            });
+            block.is_some_and(|block| {
+                (block.be16(usize::from(index % 32) * 2) >> (port % 16)) & 1 != 0
+            })
+        };
+        self.port_numbers().filter(member).collect()
+    }
+
+    /// The multicast LIDs in the blocks that have been set, in order.
+    pub fn multicast_lids(&self) -> impl Iterator<Item = u16> {
+        let blocks = self.tables.keys().filter_map(|table| match table {
+            Table::Multicast { block, .. } => Some(FIRST_MULTICAST_LID + block * 32),
+            _ => None,
+        });
+        let blocks: std::collections::BTreeSet<_> = blocks.collect();
+        blocks.into_iter().flat_map(|first| first..first + 32)
+    }
+}

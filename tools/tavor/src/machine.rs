@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The fabric and its HCAs together, under one lock.
+
+use crate::fabric::{Event, Fabric};
+use crate::hca::{self, Counts, Hca};
+use crate::mad::Packet;
+use crate::{Error, Result, Topology, HCAS};
+use serde::{Deserialize, Serialize};
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+/// A datagram to put straight into a Tavor's QP0 or QP1, well-formed or not.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Injection {
+    /// 0 or 1.
+    pub qp: u32,
+    pub slid: u16,
+    pub bytes: Vec<u8>,
+}
+
+pub struct Machine {
+    pub fabric: Fabric,
+    pub hcas: [Hca; HCAS],
+}
+
+impl Machine {
+    pub fn new(topology: &Topology) -> Self {
+        let fabric = Fabric::new(topology);
+        Self {
+            hcas: std::array::from_fn(|hca| Hca::new(fabric.tavor(hca))),
+            fabric,
+        }
+    }
+
+    /// Does all that can be done by the time `now`.
+    pub fn settle(&mut self, now: Duration) {
+        self.fabric.advance(now);
+        while let Some((hca, event)) = self.fabric.next_event() {
+            match event {
+                // Datagrams are unreliable: the sender is not told of a loss.
+                Event::Packet(packet) => drop(self.hcas[hca].receive(&mut self.fabric, &packet)),
+                Event::PortChange { active } => self.hcas[hca].report_port_change(active),
+            }
+        }
+        hca::run_connected(&mut self.hcas, &mut self.fabric);
+    }
+
+    pub fn inject(&mut self, hca: usize, injection: &Injection) -> Result<()> {
+        let Injection { qp, slid, bytes } = injection;
+        if *qp > 1 {
+            return Err(Error::new(format!("MADs go to QP 0 or 1, not {qp}")));
+        }
+        let packet = Packet::management(
+            *qp,
+            *slid,
+            self.fabric.port(self.fabric.tavor(hca)).lid(),
+            bytes,
+        );
+        (self.hcas[hca].receive(&mut self.fabric, &packet))
+            .map_err(|loss| Error::new(format!("HCA {hca} dropped the packet for QP{qp}: {loss}")))
+    }
+
+    pub fn counts(&self, hca: usize) -> Counts {
+        let traps = self.fabric.trap_counts(self.fabric.tavor(hca));
+        Counts {
+            traps_raised: traps.raised,
+            trap_deliveries: traps.deliveries,
+            traps_pending: traps.pending,
+            traps_repressed: traps.repressed,
+            ..self.hcas[hca].counts
+        }
+    }
+}
+
+/// A [`Machine`] that threads share, on the real clock.
+pub struct Shared {
+    machine: Mutex<Machine>,
+    start: Instant,
+}
+
+impl Shared {
+    pub fn new(topology: &Topology) -> Self {
+        Self {
+            machine: Mutex::new(Machine::new(topology)),
+            start: Instant::now(),
+        }
+    }
+
+    /// Runs `action`, and all that follows from it.
+    pub fn with<T>(&self, action: impl FnOnce(&mut Machine) -> T) -> T {
+        let mut machine = self.machine.lock().unwrap_or_else(PoisonError::into_inner);
+        let now = self.start.elapsed();
+        machine.fabric.advance(now);
+        let result = action(&mut machine);
+        machine.settle(now);
+        result
+    }
+}

@@ -1,0 +1,104 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The emulator's command line.
+
+use clap::Parser;
+use std::io::{self, Write};
+use std::{error::Error, path::PathBuf, process::ExitCode, thread};
+use tavor::{control, Emulator, Kind, Topology, HCAS};
+
+/// Emulates two MT23108 HCAs for QEMU, cabled to an InfiniBand fabric.
+#[derive(Parser)]
+#[command(name = "tavor", version)]
+enum Command {
+    /// Run until killed, and print QEMU's -device value for each HCA
+    Run {
+        /// The folder for the sockets
+        dir: PathBuf,
+        /// Build the fabric from this ibnetdiscover output
+        #[arg(long, value_name = "FILE")]
+        topology: Option<PathBuf>,
+    },
+    /// Send a request to a running emulator, and print the answer
+    Control {
+        /// The folder with the emulator's sockets
+        dir: PathBuf,
+        /// For example: {"command": "counts", "hca": 0}
+        json: String,
+    },
+    /// Check a file of ibnetdiscover output, and say what it holds
+    Check {
+        file: PathBuf,
+        /// Print the whole fabric as the emulator would build it
+        #[arg(long)]
+        print: bool,
+    },
+    /// Print a two-level fat tree as ibnetdiscover would
+    FatTree {
+        leaves: usize,
+        spines: usize,
+        hosts_per_leaf: usize,
+    },
+}
+
+fn summarise(out: &mut impl Write, topology: &Topology) -> io::Result<()> {
+    let [switches, cas, routers] =
+        [Kind::Switch, Kind::Ca, Kind::Router].map(|kind| topology.count(kind));
+    writeln!(
+        out,
+        "switches {switches} cas {cas} routers {routers} links {}",
+        topology.link_count()
+    )?;
+    for (hca, (guid, description)) in topology.tavors().into_iter().enumerate() {
+        writeln!(out, "hca {hca} replaces {guid:#018x} {description:?}")?;
+    }
+    Ok(())
+}
+
+fn run(command: Command) -> Result<(), Box<dyn Error>> {
+    let mut out = io::BufWriter::new(io::stdout());
+    match command {
+        Command::Run { dir, topology } => {
+            let topology = topology
+                .as_deref()
+                .map(Topology::read)
+                .transpose()?
+                .unwrap_or_default();
+            let emulator = Emulator::start(&topology, &dir)?;
+            (0..HCAS).try_for_each(|hca| writeln!(out, "{}", emulator.qemu_device(hca)))?;
+            out.flush()?;
+            loop {
+                thread::park();
+            }
+        }
+        Command::Control { dir, json } => writeln!(
+            out,
+            "{}",
+            control::call(&dir, &serde_json::from_str(&json)?)?
+        )?,
+        Command::Check { file, print: true } => write!(out, "{}", Topology::read(&file)?)?,
+        Command::Check { file, print: false } => summarise(&mut out, &Topology::read(&file)?)?,
+        Command::FatTree {
+            leaves,
+            spines,
+            hosts_per_leaf,
+        } => {
+            write!(
+                out,
+                "{}",
+                Topology::fat_tree(leaves, spines, hosts_per_leaf)?
+            )?;
+        }
+    }
+    Ok(out.flush()?)
+}
+
+fn main() -> ExitCode {
+    match run(Command::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("tavor: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
