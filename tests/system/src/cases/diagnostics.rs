@@ -1,0 +1,133 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The tools of infiniband-diags.
+
+use crate::{
+    checks::{self, switches},
+    dump::number,
+    Cluster,
+};
+use harness::{ensure, Context, Daemon, Result};
+use tavor::{NodeView, PortId};
+
+pub fn ibstat(c: &mut Cluster) -> Result<()> {
+    (0..2).try_for_each(|hca| checks::ports(c, hca).map(drop))
+}
+
+pub fn ibnetdiscover(c: &mut Cluster) -> Result<()> {
+    (0..2).try_for_each(|hca| checks::discover(c, hca).map(drop))
+}
+
+pub fn ibroute(c: &mut Cluster) -> Result<()> {
+    checks::routes(c, 1)
+}
+
+pub fn perfquery(c: &mut Cluster) -> Result<()> {
+    (0..2).try_for_each(|hca| checks::perfquery(c, hca).map(drop))
+}
+
+/// Starts `ibping`'s server on a Tavor, and waits until the other gets an answer from it.
+pub fn ping_server(c: &mut Cluster, hca: usize) -> Result<Daemon> {
+    let serve = format!("exec ibping -C {} -S", c.device(hca));
+    let server = c.on(hca).spawn("ibping", &serve)?;
+    let ping = format!(
+        "ibping -C {} -t 500 -f -c 1 {}",
+        c.device(1 - hca),
+        c.lid(hca)
+    );
+    c.on(1 - hca)
+        .wait_until(&format!("[[ $({ping}) == *' 1 received'* ]]"))?;
+    Ok(server)
+}
+
+pub fn ibping(c: &mut Cluster) -> Result<()> {
+    for hca in 0..2 {
+        let server = ping_server(c, hca)?;
+        let text = c.diag(1 - hca, &format!("ibping -f -c 50 {}", c.lid(hca)))?;
+        ensure!(
+            text.contains("50 packets transmitted, 50 received"),
+            "{text}"
+        );
+        c.on(hca).stop(&server)?;
+    }
+    Ok(())
+}
+
+/// The switch that a Tavor is cabled to, and its port.
+pub fn uplink(c: &Cluster, hca: usize) -> Result<(NodeView, PortId)> {
+    let (fabric, tavor) = (c.emu.snapshot(), c.emu.tavor(hca));
+    let link = fabric.links.iter().find(|link| link.ends.contains(&tavor));
+    let far = link.and_then(|link| link.ends.into_iter().find(|&end| end != tavor));
+    let far = far.context("the Tavor has no cable")?;
+    let switch = switches(&fabric).find(|node| node.guid == far.node);
+    Ok((switch.context("its cable leads to no switch")?.clone(), far))
+}
+
+pub fn ibtracert(c: &mut Cluster) -> Result<()> {
+    let target = c.port(1);
+    let text = c.diag(1, &format!("ibtracert -n {} {}", c.lid(0), target.lid))?;
+    let ((near, entry), (far, _)) = (uplink(c, 0)?, uplink(c, 1)?);
+    let out = |switch: &NodeView| switch.forwarding[usize::from(target.lid)];
+    let expected = [
+        format!("[1] -> {{{:#018x}}}[{}]", near.guid, entry.port),
+        format!("[{}] -> {{{:#018x}}}", out(&near), far.guid),
+        format!("[{}] -> {{{:#018x}}}[1]", out(&far), target.guid),
+    ];
+    let hops: Vec<_> = text.lines().filter(|line| line.contains("->")).collect();
+    let right = hops.len() == 3
+        && hops
+            .iter()
+            .zip(&expected)
+            .all(|(hop, e)| hop.starts_with(e));
+    ensure!(right, "the hops are not {expected:?}:\n{text}");
+    Ok(())
+}
+
+pub fn iblinkinfo_of_one_switch(c: &mut Cluster) -> Result<()> {
+    let (switch, _) = uplink(c, 0)?;
+    let text = c.diag(1, &format!("iblinkinfo -S {:#x}", switch.guid))?;
+    let shown: Vec<_> = (text.lines().filter(|line| line.contains("==")))
+        .map(|line| line.contains("Active/"))
+        .collect();
+    let actual: Vec<_> = switch.ports[1..]
+        .iter()
+        .map(|port| port.state > 1)
+        .collect();
+    ensure!(
+        shown == actual,
+        "the ports that are up are {actual:?}:\n{text}"
+    );
+    Ok(())
+}
+
+pub fn smpquery_by_a_combined_route(c: &mut Cluster) -> Result<()> {
+    // By LID to the far switch, then one directed hop: to a passive node, and into the other Tavor's core.
+    let (switch, to_tavor) = uplink(c, 0)?;
+    let fabric = c.emu.snapshot();
+    for port in [to_tavor.port + 1, to_tavor.port] {
+        let near = PortId {
+            node: switch.guid,
+            port,
+        };
+        let link = fabric.links.iter().find(|link| link.ends.contains(&near));
+        let ends = link.context("no cable there")?.ends;
+        let expected = ends[usize::from(ends[0] == near)].node;
+        let query = format!("smpquery -c nodeinfo {} 0,{port}", switch.ports[0].lid);
+        let guid = number(&c.diag(1, &query)?, "Guid")?;
+        ensure!(
+            guid == expected,
+            "{query} reached {guid:#x}, not {expected:#x}"
+        );
+    }
+    Ok(())
+}
+
+pub fn sminfo_at_zero_hops_and_by_lid(c: &mut Cluster) -> Result<()> {
+    let guid = format!("sm guid {:#x},", c.port(0).guid);
+    for (hca, command) in [(0, "sminfo -D 0"), (0, "sminfo"), (1, "sminfo")] {
+        let text = c.diag(hca, command)?;
+        let right = text.contains(&guid) && text.contains("SMINFO_MASTER");
+        ensure!(right, "`{command}` on Tavor {hca}: {text}");
+    }
+    Ok(())
+}

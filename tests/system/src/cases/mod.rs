@@ -1,0 +1,95 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The system tests, in lists that share a boot. A test leaves the subnet as it found it.
+
+mod diagnostics;
+mod drivers;
+mod events;
+mod malformed;
+mod managers;
+mod rmpp;
+mod tables;
+mod traps;
+
+use crate::Cluster;
+use harness::{Guest, Result};
+
+pub use tables::large_fabric;
+
+/// A test and its name.
+pub type Case<F = Cluster> = (&'static str, fn(&mut F) -> Result<()>);
+
+macro_rules! cases {
+    ($($module:ident::$test:ident),* $(,)?) => {
+        &[$((concat!(stringify!($module), "::", stringify!($test)), $module::$test)),*]
+    };
+}
+
+/// For a guest with no Tavor.
+pub const DRIVERS: &[Case<Guest>] = cases![
+    drivers::the_c_mad_layer_is_only_in_the_c_core,
+    drivers::mlx4_mlx5_and_hfi1_load,
+    drivers::rping_connects_over_roce,
+];
+
+/// For one guest with both Tavors.
+pub const SINGLE: &[Case] = cases![
+    tables::nodes_match_the_fabric,
+    tables::ports_match_the_fabric,
+    tables::links_match_the_fabric,
+    tables::forwarding_matches_the_fabric,
+    tables::every_other_table_has_its_records,
+    diagnostics::ibstat,
+    diagnostics::ibnetdiscover,
+    diagnostics::ibroute,
+    diagnostics::perfquery,
+    diagnostics::ibping,
+    diagnostics::ibtracert,
+    diagnostics::iblinkinfo_of_one_switch,
+    diagnostics::smpquery_by_a_combined_route,
+    diagnostics::sminfo_at_zero_hops_and_by_lid,
+    traps::reach_a_remote_sm,
+    traps::reach_a_local_sm,
+    traps::repeat_until_repressed,
+    traps::are_forwarded_unchanged,
+    traps::of_other_classes_go_to_qp1,
+    traps::from_other_nodes_are_not_forwarded,
+    malformed::are_dropped_and_counted,
+    rmpp::survives_lost_segments,
+    rmpp::survives_lost_acks,
+    rmpp::survives_doubled_packets,
+    rmpp::survives_reordered_segments,
+];
+
+/// More for that guest, which the C core cannot run.
+pub const RUST_CORE: &[Case] = cases![
+    traps::of_the_directed_class_are_dropped,
+    traps::follow_the_sm_lid_of_the_port,
+];
+
+/// For one guest with both Tavors, and changes to the hardware.
+pub const EVENTS: &[Case] = cases![
+    rmpp::gives_up_without_acks,
+    events::a_pulled_cable_is_routed_around,
+    events::the_driver_and_the_stack_reload,
+    managers::f24_failover_link_bounce_and_unplug,
+];
+
+/// For two guests.
+pub const PAIR: &[Case] = cases![
+    diagnostics::ibnetdiscover,
+    diagnostics::ibping,
+    managers::handover_and_failover,
+];
+
+/// For one guest with both Tavors, before any SM has run. The last test leaves M_Keys behind.
+pub const UNMANAGED: &[Case] = cases![
+    traps::wait_for_the_first_sm,
+    managers::f23_m_keys_and_ten_priority_swaps,
+];
+
+/// For [`large_fabric`].
+pub const LARGE: &[Case] = cases![
+    tables::nodes_match_the_fabric,
+    tables::a_table_of_over_1000_segments_arrives_whole,
+];

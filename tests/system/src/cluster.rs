@@ -1,0 +1,249 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Guests on an emulated fabric, with its subnet managers.
+
+use harness::{bail, ensure, wait_for, Config, Context, Daemon, Fixture, Guest, Result, Stack};
+use std::fs;
+use tavor::{Emulator, NodeView, PortView, Snapshot, Topology};
+use tempfile::TempDir;
+
+/// PortInfo's PortState of a port in use.
+pub const ACTIVE: u8 = 4;
+
+/// OpenSM's settings. An emulated guest can stall for longer than the usual timeout of 200 ms.
+const SM_SETTINGS: &str = "transaction_timeout 1500
+max_wire_smps 16
+max_msg_fifo_timeout 0
+sminfo_polling_timeout 1000
+polling_retry_number 2
+force_log_flush TRUE
+log_file stdout
+";
+
+/// Two Tavors, numbered 0 and 1, in one guest or in two.
+pub struct Cluster {
+    /// The guests. They are dropped first, as QEMU cannot outlive its devices.
+    pub guests: Vec<Guest>,
+    /// The fabric.
+    pub emu: Emulator,
+    sms: [Option<Daemon>; 2],
+    _sockets: TempDir,
+}
+
+impl Cluster {
+    /// One guest with both Tavors, and the subnet up under an SM on Tavor 0.
+    pub fn single(name: &str, topology: &Topology) -> Result<Self> {
+        Self::unmanaged(vec![Config::new(name)?], topology)?.managed()
+    }
+
+    /// Two guests with a Tavor each, and the subnet up under an SM on Tavor 0.
+    pub fn pair(name: &str, stacks: [Stack; 2]) -> Result<Self> {
+        let mut configs = Vec::new();
+        for (hca, stack) in stacks.into_iter().enumerate() {
+            let mut config = Config::new(&format!("{name}-{hca}"))?;
+            config.stack = stack;
+            configs.push(config);
+        }
+        Self::unmanaged(configs, &Topology::default())?.managed()
+    }
+
+    /// One or two guests with `ib_mthca` loaded, and no SM.
+    pub fn unmanaged(mut configs: Vec<Config>, topology: &Topology) -> Result<Self> {
+        let sockets = tempfile::tempdir()?;
+        let guests = configs.len();
+        for hca in 0..2 {
+            let socket = sockets.path().join(format!("hca{hca}.sock"));
+            configs[hca % guests].tavors.push(socket);
+        }
+        let mut cluster = Self {
+            guests: Vec::new(),
+            emu: Emulator::start(topology, sockets.path())?,
+            sms: [None, None],
+            _sockets: sockets,
+        };
+        for config in configs {
+            cluster.guests.push(config.boot()?);
+        }
+        cluster.load_drivers()?;
+        Ok(cluster)
+    }
+
+    fn managed(mut self) -> Result<Self> {
+        self.bring_up("")?;
+        Ok(self)
+    }
+
+    /// Loads `ib_mthca` in every guest.
+    pub fn load_drivers(&mut self) -> Result<()> {
+        let wanted = 2 / self.guests.len();
+        for guest in &mut self.guests {
+            // The driver gives the HCA 100 ms for its first interrupt, which a busy host can miss.
+            let missed = |guest: &mut Guest| {
+                harness::Result::<_>::Ok(guest.kernel_log()?.matches("NOP command failed").count())
+            };
+            wait_for("ib_mthca to probe", || {
+                let before = missed(guest)?;
+                let devices = guest.sh("modprobe ib_mthca; ls /sys/class/infiniband")?;
+                if devices.matches("mthca").count() == wanted {
+                    return Ok(Some(()));
+                }
+                let slow = missed(guest)? > before;
+                ensure!(slow, "ib_mthca did not probe:\n{}", guest.kernel_log()?);
+                guest.sh("rmmod ib_mthca")?;
+                Ok(None)
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Starts the first SM, on Tavor 0, and waits for the subnet.
+    pub fn bring_up(&mut self, settings: &str) -> Result<()> {
+        self.start_sm(0, settings)?;
+        // A large fabric takes long, so wait for as long as the SM keeps sending.
+        let sm = self.sm(0)?.clone();
+        let mut progress = self.progress();
+        while let Err(error) = sm.wait_for_log("SUBNET UP") {
+            let before = std::mem::replace(&mut progress, self.progress());
+            if progress == before {
+                bail!("{error}; OpenSM said:\n{}", sm.log()?);
+            }
+        }
+        self.wait_for_master(0)
+    }
+
+    /// A sum that grows as a bring-up goes on.
+    fn progress(&self) -> usize {
+        let node = |node: &NodeView| {
+            let port = |port: &PortView| usize::from(port.state) + usize::from(port.lid != 0);
+            node.forwarding.len() + node.ports.iter().map(port).sum::<usize>()
+        };
+        self.emu.snapshot().nodes.iter().map(node).sum()
+    }
+
+    /// Starts OpenSM on a Tavor, with more lines for its configuration file.
+    pub fn start_sm(&mut self, hca: usize, settings: &str) -> Result<()> {
+        self.configure_sm(hca, settings)?;
+        let script = format!(
+            "mkdir -p /run/sm{hca}
+            OSM_CACHE_DIR=/run/sm{hca} exec opensm -F /out/opensm{hca}.conf -g {:#x}",
+            self.port(hca).guid
+        );
+        self.sms[hca] = Some(self.on(hca).spawn(&format!("opensm{hca}"), &script)?);
+        Ok(())
+    }
+
+    /// Writes an SM's configuration file, which it reads again on SIGHUP.
+    pub fn configure_sm(&mut self, hca: usize, settings: &str) -> Result<()> {
+        let file = self.on(hca).logs().join(format!("opensm{hca}.conf"));
+        let text = format!("{SM_SETTINGS}dump_files_dir /run/sm{hca}\n{settings}\n");
+        Ok(fs::write(file, text)?)
+    }
+
+    /// The SM that runs on a Tavor.
+    pub fn sm(&self, hca: usize) -> Result<&Daemon> {
+        self.sms[hca].as_ref().context("no SM runs there")
+    }
+
+    /// Ends the SM on a Tavor with a signal, such as `TERM`.
+    pub fn stop_sm(&mut self, hca: usize, signal: &str) -> Result<()> {
+        let sm = self.sms[hca].take().context("no SM runs there")?;
+        self.on(hca).run(&format!("kill -{signal} {}", sm.pid))?;
+        self.on(hca).join(&sm)
+    }
+
+    /// Waits until every cabled port is active under the SM on this Tavor, and the SA answers the other.
+    pub fn wait_for_master(&mut self, hca: usize) -> Result<()> {
+        wait_for(&format!("a subnet under the SM on Tavor {hca}"), || {
+            let fabric = self.emu.snapshot();
+            Ok(is_managed_by(&fabric, tavor_port(&fabric, hca).lid).then_some(()))
+        })?;
+        let (other, lid) = (1 - hca, self.lid(hca));
+        let query = format!("saquery -C {} -t 3000 NR {lid}", self.device(other));
+        self.on(other)
+            .wait_until(&format!("[[ $({query}) == *NodeRecord* ]]"))
+            .map(drop)
+    }
+
+    /// The guest that has this Tavor.
+    pub fn on(&mut self, hca: usize) -> &mut Guest {
+        let index = hca % self.guests.len();
+        &mut self.guests[index]
+    }
+
+    /// A Tavor's name in its guest.
+    pub fn device(&self, hca: usize) -> String {
+        format!("mthca{}", hca / self.guests.len())
+    }
+
+    /// A Tavor's port, as the fabric has it.
+    pub fn port(&self, hca: usize) -> PortView {
+        tavor_port(&self.emu.snapshot(), hca).clone()
+    }
+
+    /// A Tavor's LID.
+    pub fn lid(&self, hca: usize) -> u16 {
+        self.port(hca).lid
+    }
+
+    /// The command line that runs a diagnostic, such as `ibroute 3`, from a Tavor.
+    pub fn diag_command(&self, hca: usize, command: &str) -> String {
+        let (tool, rest) = command.split_once(' ').unwrap_or((command, ""));
+        format!("{tool} -C {} -t 60000 {rest}", self.device(hca))
+    }
+
+    /// Runs a diagnostic from a Tavor, and returns its output.
+    pub fn diag(&mut self, hca: usize, command: &str) -> Result<String> {
+        let command = self.diag_command(hca, command);
+        self.on(hca).sh(&command)
+    }
+
+    /// One of our core's counters for a Tavor's port. The C core has none.
+    pub fn counter(&mut self, hca: usize, name: &str) -> Result<Option<u64>> {
+        if !self.on(hca).stack().rust_core() {
+            return Ok(None);
+        }
+        let device = self.device(hca);
+        let file = format!("/sys/class/infiniband/{device}/ports/1/mad/{name}");
+        Ok(Some(self.on(hca).read(&file)?.parse()?))
+    }
+
+    /// On our core, fails unless a counter is `by` above the value that [`Cluster::counter`] gave before.
+    pub fn expect_rise(
+        &mut self,
+        hca: usize,
+        name: &str,
+        from: Option<u64>,
+        by: u64,
+    ) -> Result<()> {
+        let now = self.counter(hca, name)?;
+        let expected = from.map(|from| from + by);
+        ensure!(
+            now == expected,
+            "{name} went from {from:?} to {now:?}, not up by {by}"
+        );
+        Ok(())
+    }
+}
+
+impl Fixture for Cluster {
+    fn check(&mut self) -> Result<()> {
+        self.emu.clear_faults();
+        self.emu.stop_recording();
+        self.guests.iter_mut().try_for_each(Guest::check)
+    }
+}
+
+fn tavor_port(fabric: &Snapshot, hca: usize) -> &PortView {
+    let node = fabric.nodes.iter().find(|node| node.tavor == Some(hca));
+    &node.expect("every fabric has both Tavors").ports[0]
+}
+
+fn is_managed_by(fabric: &Snapshot, sm_lid: u16) -> bool {
+    let addressed = |node: &NodeView| {
+        crate::checks::end_ports(node).all(|port| port.lid != 0 && port.sm_lid == sm_lid)
+    };
+    let mut ports = fabric.nodes.iter().flat_map(|node| &node.ports);
+    let settled = ports.all(|port| port.number == 0 || matches!(port.state, 1 | ACTIVE));
+    let tavors_active = (0..2).all(|hca| tavor_port(fabric, hca).state == ACTIVE);
+    settled && tavors_active && fabric.nodes.iter().all(addressed)
+}

@@ -1,0 +1,187 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The steps of `make demo` and `make shell`.
+
+use crate::{checks, Cluster};
+use harness::{ensure, Config, Fixture, Result};
+use std::{
+    io::{stdout, Write},
+    sync::mpsc::{channel, RecvTimeoutError},
+    thread,
+    time::{Duration, Instant},
+};
+use tavor::{Record, Topology};
+
+/// Runs every step, and stops at the first that fails.
+pub fn run(topology: &Topology) -> Result<()> {
+    let config = Config::new("demo")?;
+    let logs = config.logs();
+    let c = &mut start(config, topology)?;
+    step("ibstat shows the ports of ib_mthca", || ports(c))?;
+    step("ibnetdiscover walks the fabric", || discover(c))?;
+    step("saquery fetches the node table from the other HCA", || {
+        nodes(c)
+    })?;
+    step("saquery fetches the port and link tables", || {
+        ports_and_links(c)
+    })?;
+    step("perfquery reads the other HCA's counters", || counters(c))?;
+    step("A Tavor raises a trap with source LID 0", || trap(c))?;
+    c.check()?;
+    let logs = logs.strip_prefix("/src")?.display();
+    println!("The demo passed, with no kernel warning. Its logs are in {logs}.");
+    Ok(())
+}
+
+/// Brings the subnet up, and joins the terminal to a shell in the guest until that exits.
+pub fn shell(topology: &Topology) -> Result<()> {
+    let mut config = Config::new("shell")?;
+    let terminal = "-chardev stdio,id=terminal,signal=off -device virtconsole,chardev=terminal";
+    config.qemu_args.extend(terminal.split(' ').map(Into::into));
+    let mut c = start(config, topology)?;
+    println!("OpenSM runs on mthca0. Try ibstat, iblinkinfo or \"saquery -C mthca1\". /out is kept; \"exit\" ends.");
+    let term = harness::quote(&std::env::var("TERM").unwrap_or("vt100".into()));
+    let script = format!(
+        "PS1='guest:\\w# ' TERM={term} setsid -wc bash --norc -i <>/dev/hvc0 >&0 2>&0 || true
+        echo o >/proc/sysrq-trigger"
+    );
+    let mut guest = c.guests.remove(0);
+    guest.spawn("shell", &script)?;
+    guest.wait_for_power_off().map(drop)
+}
+
+fn start(config: Config, topology: &Topology) -> Result<Cluster> {
+    let stack = config.stack;
+    let mut c = step("Linux boots with two emulated Tavor HCAs", || {
+        let mut c = Cluster::unmanaged(vec![config], topology)?;
+        let release = c.on(0).read("/proc/sys/kernel/osrelease")?;
+        let whose = |ours| if ours { "Rust" } else { "stock" };
+        let (core, umad) = (whose(stack.rust_core()), whose(stack.rust_umad()));
+        let text = format!("Linux {release}: {core} ib_core, {umad} ib_umad, stock ib_mthca");
+        Ok(Shown(text, c))
+    })?;
+    step("OpenSM brings the subnet up", || {
+        c.bring_up("")?;
+        let log = c.sm(0)?.log()?;
+        let lines = matching(&log, &["Entering", "SUBNET UP"]);
+        let nodes = c.emu.snapshot().nodes.len();
+        checked(
+            lines,
+            format!("all {nodes} nodes have a LID, and every cabled port is active"),
+        )
+    })?;
+    Ok(c)
+}
+
+/// What a step prints, and what it hands on.
+struct Shown<T = ()>(String, T);
+
+fn checked(output: String, fact: String) -> Result<Shown> {
+    Ok(Shown(
+        format!("{}\nChecked: {fact}.", output.trim_end()),
+        (),
+    ))
+}
+
+/// Runs a step under its title, with a dot for every few seconds that it takes.
+fn step<T>(title: &str, run: impl FnOnce() -> Result<Shown<T>>) -> Result<T> {
+    print!("\n== {title} ");
+    let start = Instant::now();
+    let (running, stopped) = channel::<()>();
+    let dots = thread::spawn(move || {
+        while stdout().flush().is_ok()
+            && stopped.recv_timeout(Duration::from_secs(3)) == Err(RecvTimeoutError::Timeout)
+        {
+            print!(".");
+        }
+    });
+    let result = run();
+    drop(running);
+    let _ = dots.join(); // It can fail only if the output is closed.
+    let Shown(text, value) = result.inspect_err(|_| println!(" FAILED"))?;
+    println!(" {} s", start.elapsed().as_secs());
+    for line in text.lines() {
+        let line = line.replace('\t', "  ");
+        println!("   {}", line.replace(char::is_control, "?"));
+    }
+    Ok(value)
+}
+
+/// The lines that contain one of these words.
+fn matching(text: &str, words: &[&str]) -> String {
+    let wanted = |line: &&str| words.iter().any(|word| line.contains(word));
+    text.split_inclusive('\n').filter(wanted).collect()
+}
+
+/// The first lines of a long output.
+fn head(text: &str, lines: usize) -> String {
+    let shown: String = text.split_inclusive('\n').take(lines).collect();
+    match text.lines().count().saturating_sub(lines) {
+        0 => shown,
+        more => format!("{shown}... and {more} more lines"),
+    }
+}
+
+fn ports(c: &mut Cluster) -> Result<Shown> {
+    let text = checks::ports(c, 0)? + &checks::ports(c, 1)?;
+    let lines = matching(&text, &["CA ", "State", "lid", "Port GUID"]);
+    checked(lines, "the states, LIDs and GUIDs are the HCAs' own".into())
+}
+
+fn discover(c: &mut Cluster) -> Result<Shown> {
+    let (text, links) = checks::discover(c, 0)?;
+    let fabric = c.emu.snapshot();
+    let switches = checks::switches(&fabric).count();
+    let cas = fabric.nodes.len() - switches;
+    let fact = format!("{switches} switches, {cas} CAs and {links} links, each as it is cabled");
+    checked(head(&matching(&text, &[" - "]), 6), fact)
+}
+
+fn summary(table: &checks::Table, what: &str) -> String {
+    format!(
+        "{} {what} in {} RMPP segments",
+        table.entries, table.segments
+    )
+}
+
+fn nodes(c: &mut Cluster) -> Result<Shown> {
+    let table = checks::node_records(c, 1)?;
+    ensure!(table.segments > 1, "the table came in one segment");
+    let lines = matching(&table.text, &["\tlid.", "node_guid", "NodeDescription"]);
+    let fact = format!("{}, each equal to its node", summary(&table, "NodeRecords"));
+    checked(head(&lines, 6), fact)
+}
+
+fn ports_and_links(c: &mut Cluster) -> Result<Shown> {
+    let ports = summary(&checks::port_records(c, 1)?, "PortInfoRecords");
+    let links = summary(&checks::link_records(c, 1)?, "LinkRecords");
+    checked(
+        format!("{ports}\n{links}"),
+        "they list every port and link of the fabric".into(),
+    )
+}
+
+fn counters(c: &mut Cluster) -> Result<Shown> {
+    let lines = matching(&checks::perfquery(c, 0)?, &["# Port", "Pkts", "Data"]);
+    checked(lines, "the packet counts are those of the wire".into())
+}
+
+fn trap(c: &mut Cluster) -> Result<Shown> {
+    let trap = checks::forwarded_trap(c, 1, 0, 0)?;
+    let line = |name: &str, mad: &Record| {
+        let tid = mad.tid().unwrap_or_default();
+        format!(
+            "LID {} -> LID {}  {name:<11}  TID {tid:#018x}\n",
+            mad.slid, mad.dlid
+        )
+    };
+    let mut lines: String = trap.copies.iter().map(|copy| line("Trap", copy)).collect();
+    lines += &line("TrapRepress", &trap.repress);
+    let who = match trap.seen_by_driver {
+        0 => "the core, not the driver,",
+        _ => "the driver",
+    };
+    let fact =
+        format!("{who} sent the SM one copy for each one raised, and the TrapRepress stopped it");
+    checked(lines, fact)
+}

@@ -1,0 +1,98 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `make KDIR=DIR` refuses a kernel that cannot take the modules, in one sentence.
+
+use std::{
+    fs,
+    path::Path,
+    process::{Command, Output},
+};
+
+const CONFIG: &str = "include/config/auto.conf";
+const VERSION: &str = "include/generated/uapi/linux/version.h";
+const SOURCE: &str = "source/drivers/infiniband/core/device.c";
+const METADATA: &str = "rust/libkernel.rmeta";
+
+fn version(major: u32, minor: u32) -> String {
+    format!("#define LINUX_VERSION_MAJOR {major}\n#define LINUX_VERSION_PATCHLEVEL {minor}\n")
+}
+
+/// Runs make on a kernel folder that is good but for one file, which is changed or missing.
+fn make_with(changed: &str, text: Option<&str>) -> Output {
+    let kernel = tempfile::tempdir().unwrap();
+    let good = [
+        (CONFIG, "CONFIG_RUST=y\nCONFIG_INFINIBAND=m\n"),
+        (VERSION, &version(7, 3)),
+        (SOURCE, ""),
+        (METADATA, ""),
+        ("Module.symvers", ""),
+        (
+            "Makefile",
+            "modules:\n\t@echo reached Kbuild; touch $(MO)/modules.order\n",
+        ),
+    ];
+    for (name, usual) in good {
+        if let Some(text) = if name == changed { text } else { Some(usual) } {
+            let file = kernel.path().join(name);
+            fs::create_dir_all(file.parent().unwrap()).unwrap();
+            fs::write(file, text).unwrap();
+        }
+    }
+    let kernel = kernel.path().display();
+    Command::new("make")
+        .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."))
+        .env_remove("MAKEFLAGS")
+        .args([format!("KDIR={kernel}"), format!("BUILD={kernel}/out")])
+        .output()
+        .unwrap()
+}
+
+fn assert_refused(changed: &str, text: Option<&str>, cause: &str) {
+    let output = make_with(changed, text);
+    let message = String::from_utf8(output.stderr).unwrap();
+    assert!(!output.status.success() && output.stdout.is_empty());
+    assert_eq!(message.lines().count(), 1, "{message}");
+    assert!(message.contains(cause), "{message}");
+}
+
+#[test]
+fn a_good_kernel_is_built_against() {
+    let output = make_with("", None);
+    assert!(output.status.success(), "{output:?}");
+    assert!(String::from_utf8_lossy(&output.stdout).contains("reached Kbuild"));
+}
+
+#[test]
+fn a_kernel_without_rust_is_refused() {
+    assert_refused(CONFIG, Some("CONFIG_INFINIBAND=m\n"), "CONFIG_RUST=y");
+    assert_refused(METADATA, None, "lacks its Rust metadata");
+}
+
+#[test]
+fn a_kernel_without_ib_core_as_a_module_is_refused() {
+    assert_refused(
+        CONFIG,
+        Some("CONFIG_RUST=y\nCONFIG_INFINIBAND=y\n"),
+        "built in",
+    );
+    assert_refused(CONFIG, Some("CONFIG_RUST=y\n"), "no InfiniBand support");
+}
+
+#[test]
+fn a_kernel_without_sources_is_refused() {
+    assert_refused(SOURCE, None, "lacks its sources");
+}
+
+#[test]
+fn another_version_is_refused() {
+    for (major, minor) in [(6, 3), (7, 2), (7, 30)] {
+        let cause = format!("is Linux {major}.{minor}, and");
+        assert_refused(VERSION, Some(&version(major, minor)), &cause);
+    }
+}
+
+#[test]
+fn an_unprepared_folder_is_refused() {
+    assert_refused(CONFIG, None, "not a prepared kernel build folder");
+    assert_refused("Module.symvers", None, "lacks Module.symvers");
+}
