@@ -177,7 +177,7 @@ impl Cluster {
 
     /// A Tavor's port, as the fabric has it.
     pub fn port(&self, hca: usize) -> PortView {
-        tavor_port(&self.emu.snapshot(), hca).clone()
+        *tavor_port(&self.emu.snapshot(), hca)
     }
 
     /// A Tavor's LID.

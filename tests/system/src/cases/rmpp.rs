@@ -29,7 +29,7 @@ fn fault(action: Action, rmpp_type: u8, every: u32, limit: Option<u32>) -> Fault
 fn survives(c: &mut Cluster, client: usize, faults: &[Fault]) -> Result<()> {
     let mut ids = Vec::new();
     for fault in faults {
-        ids.push(c.emu.add_fault(fault.clone())?);
+        ids.push(c.emu.add_fault(*fault)?);
     }
     checks::port_records(c, client)?;
     for (id, fault) in ids.into_iter().zip(faults) {

@@ -58,7 +58,7 @@ pub fn every_other_table_has_its_records(c: &mut Cluster) -> Result<()> {
         (format!("GUIDInfoRecord {lid}"), 1),
         (format!("PKeyTableRecord {lid}"), 1),
         (format!("SL2VLTableRecord {lid}"), 1),
-        (format!("VLArbitrationTableRecord {lid}"), 2),
+        (format!("VLArbitrationTableRecord {lid}"), 4),
         ("MCMemberRecord".into(), 1), // IPoIB's broadcast group
         ("ServiceRecord".into(), 0),
         ("InformInfoRecord".into(), 0),
