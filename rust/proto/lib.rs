@@ -1,3 +1,36 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The InfiniBand MAD protocol.
+//! The InfiniBand MAD protocol, without I/O, clocks or locks.
+//!
+//! The kernel and the cargo tests run the same code. The caller passes in packets and the time, and
+//! supplies memory through [`store::Heap`] and a send queue through [`engine::Wire`].
+//!
+//! A received packet meets [`wire::validate`], [`smi`], [`trap`], the driver, and then
+//! [`engine::Engine::receive`], which hands RMPP segments on to [`rmpp::Reassembler`].
+
+// Kbuild adds `no_std` itself.
+#![cfg_attr(not(MODULE), no_std)]
+#![forbid(unsafe_code)]
+#![deny(
+    clippy::arithmetic_side_effects,
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::unwrap_used
+)]
+
+pub mod address;
+pub mod engine;
+pub mod ids;
+pub mod redirect;
+pub mod registration;
+pub mod report;
+pub mod rmpp;
+pub mod smi;
+pub mod stats;
+pub mod store;
+pub mod trap;
+pub mod wire;
+
+/// A time, in milliseconds on a clock that never goes back.
+pub type Millis = u64;

@@ -1,0 +1,283 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Registration, and the routing of requests.
+
+use super::{Client, Engine, Environment, Outcome};
+use crate::{
+    registration::{Claim, Role},
+    stats::{Counters, Event},
+    store::{hash, Handle, List, NoMemory, Slot, Spare},
+    wire::{class, Mad},
+};
+
+/// The most agents on one QP.
+pub const MAX_AGENTS: u32 = 65_536;
+/// How many of them may be listeners.
+pub const MAX_LISTENERS: u32 = 4096;
+/// How many may own some requests.
+const MAX_OWNERS: u32 = 4096;
+/// How many slots one call of [`Engine::flush`] looks at.
+const FLUSH_BATCH: u32 = 256;
+
+/// What an agent registers.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Profile {
+    /// The upper half of its TIDs. Never 0.
+    pub id: u32,
+    /// The requests that it receives.
+    pub claim: Option<Claim>,
+    /// Whether it has a receive handler.
+    pub receives: bool,
+    /// Whether the engine runs RMPP for it.
+    pub rmpp: bool,
+    /// Whether its successful sends may complete a little late.
+    pub lazy: bool,
+}
+
+impl Profile {
+    /// How many requests it may have outstanding, so that their responses fit the receive queue.
+    fn credits(&self, receive_depth: u32) -> u32 {
+        match self.claim.map(|claim| claim.class) {
+            _ if !self.receives => u32::MAX,
+            None | Some(class::CM) => receive_depth / 4,
+            Some(class::SA) => receive_depth / 32,
+            Some(class::SM | class::SM_DIRECTED) => receive_depth.min(512) / 4,
+            Some(_) => u32::MAX,
+        }
+    }
+}
+
+/// Why [`Engine::register`] changed nothing.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Refusal {
+    /// Another agent owns some of the requests.
+    Collision,
+    /// The QP has as many agents of the kind as it may.
+    Limit,
+}
+
+pub(super) struct Agent<C> {
+    pub(super) client: C,
+    pub(super) id: u32,
+    pub(super) receives: bool,
+    pub(super) rmpp: bool,
+    pub(super) lazy: bool,
+    pub(super) closing: bool,
+    /// Its entry in the table of claims.
+    pub(super) claim: Option<u32>,
+    /// How many more requests may start.
+    pub(super) credits: u32,
+    pub(super) outstanding: u32,
+    /// Requests that wait for a credit.
+    pub(super) backlog: List,
+    /// MADs that wait for the send queue.
+    pub(super) ready: List,
+    pub(super) counters: Counters,
+}
+
+pub(super) struct Claimant {
+    pub(super) claim: Claim,
+    agent: u32,
+}
+
+/// The memory that one registration may need.
+pub struct AgentPages<E: Environment> {
+    agents: Spare<Slot<Agent<E::Client>>, E::Heap, 8>,
+    claims: Spare<Slot<Claimant>, E::Heap, 16>,
+}
+
+impl<E: Environment> Engine<E> {
+    /// Allocates what [`Self::register`] may need.
+    pub fn agent_pages(heap: &E::Heap) -> Result<AgentPages<E>, NoMemory> {
+        Ok(AgentPages {
+            agents: Spare::new(heap)?,
+            claims: Spare::new(heap)?,
+        })
+    }
+
+    /// Adds an agent. Its claim must be valid.
+    pub fn register(
+        &mut self,
+        client: E::Client,
+        profile: &Profile,
+        pages: AgentPages<E>,
+    ) -> Result<Handle, Refusal> {
+        let claim = profile.claim.filter(|claim| claim.methods != 0);
+        if let Some(claim) = &claim {
+            self.admit(claim)?;
+            if !self.claims.has_room() {
+                self.claims.grow(pages.claims).map_err(|_| Refusal::Limit)?;
+            }
+        }
+        if self.agents.len() >= MAX_AGENTS {
+            return Err(Refusal::Limit);
+        }
+        if !self.agents.has_room() {
+            self.agents.grow(pages.agents).map_err(|_| Refusal::Limit)?;
+        }
+        let agent = Agent {
+            client,
+            id: profile.id,
+            receives: profile.receives,
+            rmpp: profile.rmpp,
+            lazy: profile.lazy,
+            closing: false,
+            claim: None,
+            credits: profile.credits(self.config.receive_depth).max(1),
+            outstanding: 0,
+            backlog: List::EMPTY,
+            ready: List::EMPTY,
+            counters: Counters::default(),
+        };
+        let index = self.agents.insert(agent).map_err(|_| Refusal::Limit)?;
+        self.agents.set_key(index, profile.id);
+        if let Some(claim) = claim {
+            self.add_claim(index, claim);
+        }
+        Ok(self.agents.handle(index))
+    }
+
+    /// Begins to unregister: the agent gets no more packets, and may post no more.
+    ///
+    /// Call [`Self::flush`] next. The engine drops the client with the agent's last completion.
+    pub fn close(&mut self, agent: Handle) -> Option<()> {
+        let index = self.agents.index(agent)?;
+        let agent = self.agents.get_mut(index)?;
+        agent.closing = true;
+        let claim = agent.claim.take();
+        if agent.outstanding == 0 {
+            self.agents.remove(index);
+        }
+        if self.claims.remove(claim?)?.claim.role == Role::Listener {
+            self.listeners = self.listeners.saturating_sub(1);
+        }
+        Some(())
+    }
+
+    /// Cancels some of a closed agent's sends. Start at `cursor` 0, and go on while there is one.
+    pub fn flush(&mut self, agent: Handle, cursor: u32) -> Option<u32> {
+        let agent = self.agents.index(agent)?;
+        let end = cursor.saturating_add(FLUSH_BATCH);
+        for index in cursor..end {
+            if (self.transactions.get(index)).is_some_and(|t| t.agent == agent) {
+                self.finish(index, Outcome::Cancelled);
+            }
+        }
+        (end < self.transactions.capacity()).then_some(end)
+    }
+
+    /// The number of listeners.
+    #[inline]
+    pub fn listener_count(&self) -> u32 {
+        self.listeners
+    }
+
+    /// Passes each listener that may have a copy of the request `mad` to `give`, which tells
+    /// whether the listener wants it.
+    pub fn for_each_listener(
+        &mut self,
+        mad: &Mad,
+        pkey_index: u16,
+        mut give: impl FnMut(&E::Client) -> bool,
+    ) {
+        let claims = self.claims.candidates(claim_key(Claim::key_of(mad)));
+        for (_, claimant) in claims.filter(|(_, claimant)| claimant.listens_to(mad)) {
+            if let Some(agent) = self.agents.get_mut(claimant.agent) {
+                if agent.client.may_receive(pkey_index) && give(&agent.client) {
+                    agent.counters.count(Event::Received, 1);
+                }
+            }
+        }
+    }
+
+    /// The agent that a local SMP goes to. A local response needs no outstanding request.
+    pub fn local_recipient(&mut self, mad: &Mad) -> Option<E::Client> {
+        let index = match mad.header.is_response() {
+            true => self.requester(mad),
+            false => self.owner(mad),
+        };
+        self.deliver_to(index?)
+    }
+
+    /// Counts a delivery, and gives its recipient.
+    #[inline]
+    pub(super) fn deliver_to(&mut self, index: u32) -> Option<E::Client> {
+        let agent = self.agents.get_mut(index)?;
+        agent.counters.count(Event::Received, 1);
+        Some(agent.client.clone())
+    }
+
+    #[inline]
+    pub(super) fn agent_index(&self, id: u32) -> Option<u32> {
+        self.agents.find(id, |agent| agent.id == id)
+    }
+
+    /// The agent that the response `mad` is for.
+    #[inline]
+    pub(super) fn requester(&self, mad: &Mad) -> Option<u32> {
+        let id = mad.header.agent_id();
+        (self.agents).find(id, |agent| {
+            agent.id == id && agent.receives && !agent.closing
+        })
+    }
+
+    /// The owner of the request `mad`. An owner of the attribute goes before one of the method.
+    #[inline]
+    pub(super) fn owner(&self, mad: &Mad) -> Option<u32> {
+        let mut owner = None;
+        for (_, Claimant { claim, agent }) in self.claims.candidates(claim_key(Claim::key_of(mad)))
+        {
+            if claim.role != Role::Listener && claim.takes(mad) {
+                owner = Some(*agent);
+                if !claim.attributes.is_empty() {
+                    break;
+                }
+            }
+        }
+        owner
+    }
+
+    /// Whether some listener wants the RMPP request `mad` put together.
+    pub(super) fn has_rmpp_listener(&self, mad: &Mad, pkey_index: u16) -> bool {
+        let found = self.claims.find(claim_key(Claim::key_of(mad)), |claimant| {
+            claimant.listens_to(mad)
+                && (self.agents.get(claimant.agent))
+                    .is_some_and(|agent| agent.rmpp && agent.client.may_receive(pkey_index))
+        });
+        found.is_some()
+    }
+
+    fn admit(&self, claim: &Claim) -> Result<(), Refusal> {
+        let key = claim_key(claim.key());
+        let owners = self.claims.len().saturating_sub(self.listeners);
+        match claim.role {
+            _ if (self.claims.find(key, |other| other.claim.collides(claim))).is_some() => {
+                Err(Refusal::Collision)
+            }
+            Role::Listener if self.listeners >= MAX_LISTENERS => Err(Refusal::Limit),
+            Role::Owner | Role::Override if owners >= MAX_OWNERS => Err(Refusal::Limit),
+            _ => Ok(()),
+        }
+    }
+
+    fn add_claim(&mut self, agent: u32, claim: Claim) -> Option<()> {
+        let index = self.claims.insert(Claimant { claim, agent }).ok()?;
+        self.claims.set_key(index, claim_key(claim.key()));
+        self.agents.get_mut(agent)?.claim = Some(index);
+        if claim.role == Role::Listener {
+            self.listeners = self.listeners.saturating_add(1);
+        }
+        Some(())
+    }
+}
+
+impl Claimant {
+    fn listens_to(&self, mad: &Mad) -> bool {
+        self.claim.role == Role::Listener && self.claim.takes(mad)
+    }
+}
+
+#[inline]
+fn claim_key(key: u64) -> u32 {
+    hash(0, key, 0)
+}

@@ -1,0 +1,214 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The agents and the transactions of one QP.
+//!
+//! The caller keeps an [`Engine`] under one lock. No method sleeps or allocates, and each does a
+//! bounded amount of work. In go:
+//!
+//! - what agents ask for: [`Engine::register`], [`Engine::post`], [`Engine::modify`];
+//! - what the device reports: [`Engine::sent`], [`Engine::receive`];
+//! - the time: [`Engine::expire`], when [`Engine::next_deadline`] has passed.
+//!
+//! Out come packets, through [`Wire`]; a [`Verdict`] on each received packet; and, from
+//! [`Engine::next_completion`], exactly one [`Completion`] for each accepted post. The caller runs
+//! handlers after unlocking, and acts on a verdict before it takes further completions.
+
+mod agents;
+mod inspect;
+mod queue;
+mod receive;
+mod timers;
+mod transaction;
+
+pub use agents::{AgentPages, Profile, Refusal, MAX_AGENTS, MAX_LISTENERS};
+pub use inspect::{AgentView, Phase, RequestView};
+pub use queue::PostError;
+pub use receive::{Incoming, Verdict, MAX_REDIRECTS};
+pub use transaction::{Outcome, Policy, Request};
+
+use crate::{
+    rmpp::Layout,
+    stats::{Counters, Event, Reason},
+    store::{Handle, Heap, List, NoMemory, Slot, Spare, Table, Wheel},
+};
+use agents::{Agent, Claimant};
+use receive::Grants;
+use transaction::Transaction;
+
+/// The most send buffers that may exist on one QP.
+pub const MAX_BUFFERS: u32 = 1 << 19;
+/// The transactions in one page of memory.
+pub const PAGE_OF_TRANSACTIONS: usize = 23;
+
+/// The types that an [`Engine`] works with.
+pub trait Environment {
+    /// Where its tables get memory.
+    type Heap: Heap;
+    /// An agent.
+    type Client: Client;
+    /// A posted MAD or RMPP message. The engine holds it, but never looks inside.
+    type Buffer;
+    /// The send queue.
+    type Wire: Wire<Self::Buffer>;
+}
+
+/// An agent, as its owner knows it.
+pub trait Client: Clone {
+    /// Whether the security policy lets it receive in this partition.
+    fn may_receive(&self, pkey_index: u16) -> bool;
+}
+
+/// One packet of a posted buffer.
+#[derive(Clone, Copy, Debug)]
+pub struct Transmission {
+    /// To be passed to [`Engine::sent`] when the device has finished.
+    pub handle: Handle,
+    /// For an RMPP message, how it is cut and which segment this is.
+    pub segment: Option<(Layout, u32)>,
+    /// It goes to the address of the last [`Engine::redirect`].
+    pub redirected: bool,
+}
+
+/// A device's send queue. The engine never has more packets in it than its depth.
+pub trait Wire<B> {
+    /// Why the device refused a packet.
+    type Error;
+
+    /// Hands one packet to the device.
+    fn transmit(&mut self, buffer: &B, packet: Transmission) -> Result<(), Self::Error>;
+
+    /// How many low bits of the port's LID select a path.
+    fn lmc(&self) -> u8;
+}
+
+/// The end of a post.
+pub struct Completion<E: Environment> {
+    /// What was posted. The device has finished with it.
+    pub buffer: E::Buffer,
+    /// How it ended.
+    pub outcome: Outcome,
+    /// How many times it was sent again.
+    pub retries: u32,
+}
+
+/// Fixed properties of a QP.
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    /// The size of the send queue.
+    pub send_depth: u32,
+    /// The size of the receive queue, which flow control keeps responses from overrunning.
+    pub receive_depth: u32,
+    /// A secret for hashing and jitter.
+    pub seed: u64,
+}
+
+/// Memory for more transactions.
+pub struct TransactionPage<E: Environment>(
+    Spare<Slot<Transaction<E::Buffer>>, E::Heap, PAGE_OF_TRANSACTIONS>,
+);
+
+impl<E: Environment> TransactionPage<E> {
+    /// Allocates it.
+    pub fn new(heap: &E::Heap) -> Result<Self, NoMemory> {
+        Spare::new(heap).map(Self)
+    }
+}
+
+/// The protocol state of one QP.
+pub struct Engine<E: Environment> {
+    /// The send queue.
+    pub wire: E::Wire,
+    /// What has happened on the QP.
+    pub counters: Counters,
+    config: Config,
+    random: u64,
+
+    /// Keyed by id.
+    agents: Table<Agent<E::Client>, E::Heap, 8>,
+    /// Keyed by class, version and OUI.
+    claims: Table<Claimant, E::Heap, 16>,
+    listeners: u32,
+
+    /// Those that can be answered are keyed by TID and class.
+    transactions: Table<Transaction<E::Buffer>, E::Heap, PAGE_OF_TRANSACTIONS>,
+    timers: Wheel<E::Heap>,
+    grants: Grants,
+
+    /// The agents that have MADs waiting for the send queue. They take turns.
+    turns: List,
+    /// The RMPP transfers that have segments waiting. They take turns too.
+    bulk: List,
+    /// The transactions whose completion is due.
+    done: List,
+    in_flight: u32,
+    bulk_in_flight: u32,
+    hurried: bool,
+    paused: bool,
+}
+
+impl<E: Environment> Engine<E> {
+    /// Makes an engine without agents, and without room for transactions.
+    pub fn new(heap: &E::Heap, wire: E::Wire, config: Config) -> Result<Self, NoMemory> {
+        Ok(Self {
+            wire,
+            counters: Counters::default(),
+            config,
+            random: config.seed,
+            agents: Table::new(),
+            claims: Table::new(),
+            listeners: 0,
+            transactions: Table::new(),
+            timers: Wheel::new(heap)?,
+            grants: Grants::default(),
+            turns: List::EMPTY,
+            bulk: List::EMPTY,
+            done: List::EMPTY,
+            in_flight: 0,
+            bulk_in_flight: 0,
+            hurried: false,
+            paused: false,
+        })
+    }
+
+    /// How many transactions there is room for.
+    pub fn capacity(&self) -> u32 {
+        self.transactions.capacity()
+    }
+
+    /// How many posts have not yet completed.
+    #[inline]
+    pub fn outstanding(&self) -> u32 {
+        self.transactions.len()
+    }
+
+    /// Makes room for [`PAGE_OF_TRANSACTIONS`] more, up to [`MAX_BUFFERS`].
+    pub fn grow(&mut self, page: TransactionPage<E>) -> Result<(), NoMemory> {
+        match self.capacity() < MAX_BUFFERS {
+            true => self.transactions.grow(page.0),
+            false => Err(NoMemory),
+        }
+    }
+
+    /// If nothing is outstanding, gives up all room for transactions. Dropping the result frees it.
+    pub fn shrink(&mut self) -> Option<impl Sized> {
+        self.transactions.take_pages()
+    }
+
+    /// Counts a dropped packet, also against the agent with `id` if there is one.
+    pub fn count_drop(&mut self, id: u32, reason: Reason) {
+        self.counters.count_drop(reason);
+        let agent = self.agent_index(id);
+        if let Some(agent) = agent.and_then(|index| self.agents.get_mut(index)) {
+            agent.counters.count_drop(reason);
+        }
+    }
+
+    /// Counts `event` for the QP and for the agent at `index`.
+    #[inline]
+    fn count(&mut self, index: u32, event: Event) {
+        self.counters.count(event, 1);
+        if let Some(agent) = self.agents.get_mut(index) {
+            agent.counters.count(event, 1);
+        }
+    }
+}

@@ -1,0 +1,490 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The receiving side of every transfer on one QP.
+
+use super::{code, flag, message_len, Control, MAX_PAYLOAD};
+use crate::{
+    address::{Peer, Source},
+    stats::Reason,
+    store::{hash, Heap, Lane, List, Table},
+    wire::{class, Header, Mad},
+    Millis,
+};
+
+/// A transfer has this long from its first segment.
+const TOTAL_TIME: Millis = 40_000;
+/// A finished transfer answers duplicates for this long.
+const LINGER_TIME: Millis = 10_000;
+/// The most that a window grows by, and so the most segments that can be early.
+const MAX_WINDOW: usize = 1024;
+/// Peers share this many budgets, by hash.
+const PEER_BUDGETS: usize = 64;
+
+/// A received packet that can gather the packets after it.
+pub trait Message {
+    /// The first packet.
+    fn mad(&self) -> &Mad;
+    /// The size of a full packet of this kind.
+    fn mad_size(&self) -> usize;
+    /// The memory that one packet occupies.
+    fn footprint(&self) -> usize;
+    /// Adds the next segment.
+    fn append(&mut self, segment: Self);
+    /// Records the length of the whole message.
+    fn set_len(&mut self, len: usize);
+}
+
+/// An amount of reassembly.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Limits {
+    /// Unfinished transfers.
+    pub transfers: usize,
+    /// The memory that their segments occupy.
+    pub bytes: usize,
+}
+
+impl Limits {
+    /// For the responses of a QP, and again for its requests.
+    pub const QP: Self = Self {
+        transfers: 16_384,
+        bytes: 288 << 20,
+    };
+    /// For the requests of one peer. That leaves room for the others.
+    pub const PEER: Self = Self {
+        transfers: 4096,
+        bytes: 256 << 20,
+    };
+    /// Finished transfers that are remembered. Past this the oldest are forgotten early.
+    pub const FINISHED: u32 = 65_536;
+
+    fn admits(&self, used: &Self, more: &Self) -> bool {
+        used.transfers.saturating_add(more.transfers) <= self.transfers
+            && used.bytes.saturating_add(more.bytes) <= self.bytes
+    }
+
+    fn change(&mut self, by: &Self, operation: fn(usize, usize) -> usize) {
+        self.transfers = operation(self.transfers, by.transfers);
+        self.bytes = operation(self.bytes, by.bytes);
+    }
+}
+
+/// For whom a segment is reassembled.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct Segment {
+    /// The id of the agent, or 0 if only listeners want the message.
+    pub agent: u32,
+    /// It is part of a response that no request waits for, or not any more.
+    pub orphan: bool,
+}
+
+/// What became of a segment.
+pub enum Step<M> {
+    /// It is part of an unfinished message.
+    Kept,
+    /// It finished this message.
+    Complete(M),
+    /// It was not needed.
+    Dropped(Reason),
+}
+
+#[derive(Clone, Copy, Eq, PartialEq)]
+struct Key {
+    tid: u64,
+    peer: Peer,
+    agent: u32,
+    qp: u32,
+    /// Base version, class, class version and method.
+    kind: [u8; 4],
+}
+
+impl Key {
+    #[inline]
+    fn new(header: &Header, source: &Source, agent: u32) -> Self {
+        let (class, method) = (header.class, header.method);
+        Self {
+            tid: header.tid.get(),
+            peer: source.peer(),
+            agent,
+            qp: source.qp,
+            kind: [header.base_version, class, header.class_version, method],
+        }
+    }
+
+    #[inline]
+    fn hash(&self, seed: u64) -> u32 {
+        let rest = (u64::from(self.qp) << 32) | u64::from(u32::from_ne_bytes(self.kind));
+        hash(seed, self.tid, self.peer.digest().rotate_left(16) ^ rest)
+    }
+}
+
+struct Transfer<M, H: Heap> {
+    key: Key,
+    is_response: bool,
+    /// The segments received in order, until the message is delivered.
+    message: Option<M>,
+    /// Segments that came early, at their number modulo the length. Allocated at the first gap.
+    early: Option<H::Box<[Option<M>; MAX_WINDOW]>>,
+    early_count: u32,
+    received: u32,
+    acked: u32,
+    window: u32,
+    /// The peer has been told of the gap after `received`.
+    gap_told: bool,
+    bytes: usize,
+    expires: Millis,
+}
+
+impl<M: Message, H: Heap> Transfer<M, H> {
+    fn ack(&mut self) -> Control {
+        self.acked = self.received;
+        Control::Ack {
+            segment: self.received,
+            window: self.window,
+        }
+    }
+
+    fn early_slot(&mut self, number: u32) -> Option<&mut Option<M>> {
+        self.early.as_mut()?.get_mut(number as usize % MAX_WINDOW)
+    }
+
+    fn has(&mut self, number: u32) -> bool {
+        number <= self.received || self.early_slot(number).is_some_and(|slot| slot.is_some())
+    }
+
+    /// Adds the next segment and the early ones that follow it, and tells whether that was all.
+    #[inline]
+    fn extend(&mut self, segment: M) -> bool {
+        let mut next = Some(segment);
+        while let Some(segment) = next {
+            self.received = self.received.saturating_add(1);
+            let is_last = segment.mad().rmpp.flags & flag::LAST != 0;
+            let len = is_last.then(|| message_len(segment.mad(), segment.mad_size()));
+            match &mut self.message {
+                Some(message) => message.append(segment),
+                None => self.message = Some(segment),
+            }
+            if let Some((message, len)) = self.message.as_mut().zip(len) {
+                message.set_len(len);
+                return true;
+            }
+            next = (self.early_slot(self.received.saturating_add(1))).and_then(Option::take);
+            self.early_count = self.early_count.saturating_sub(next.is_some().into());
+        }
+        false
+    }
+}
+
+/// An unfinished transfer, for administrators.
+#[derive(Clone, Copy, Debug)]
+pub struct Reassembly {
+    /// As in [`Segment`].
+    pub agent: u32,
+    /// The sender.
+    pub peer: Peer,
+    /// The header of the first segment.
+    pub header: Header,
+    /// The payload length that the first segment announced.
+    pub announced: u32,
+    /// The last segment received in order.
+    pub received: u32,
+    /// The segments held beyond a gap.
+    pub early: u32,
+    /// The last segment of the window.
+    pub window: u32,
+    /// When the first segment came.
+    pub started: Millis,
+}
+
+/// Puts messages together from their segments, within [`Limits`].
+///
+/// Unlike [`crate::engine::Engine`] it allocates as it goes, so its caller must be able to sleep.
+/// Packets for the peer are passed to a `reply` function, with the packet that they answer.
+pub struct Reassembler<M, H: Heap> {
+    transfers: Table<Transfer<M, H>, H, 24>,
+    /// Both lists are in order of expiry, because each has one fixed lifetime.
+    unfinished: List,
+    finished: List,
+    finished_count: u32,
+    responses: Limits,
+    requests: Limits,
+    peers: [Limits; PEER_BUDGETS],
+    window_step: u32,
+    seed: u64,
+}
+
+impl<M: Message, H: Heap> Reassembler<M, H> {
+    /// Makes one for a QP with `receive_depth` receives posted. `seed` should be secret.
+    pub fn new(receive_depth: u32, seed: u64) -> Self {
+        Self {
+            transfers: Table::new(),
+            unfinished: List::EMPTY,
+            finished: List::EMPTY,
+            finished_count: 0,
+            responses: Limits::default(),
+            requests: Limits::default(),
+            peers: [Limits::default(); PEER_BUDGETS],
+            window_step: (receive_depth / 8).clamp(1, MAX_WINDOW as u32),
+            seed,
+        }
+    }
+
+    /// Takes a packet that [`crate::engine::Engine::receive`] found to be a segment.
+    pub fn receive(
+        &mut self,
+        heap: &H,
+        packet: M,
+        source: &Source,
+        segment: Segment,
+        now: Millis,
+        reply: &mut impl FnMut(&M, Control),
+    ) -> Step<M> {
+        let key = Key::new(&packet.mad().header, source, segment.agent);
+        let found = self.transfers.find(key.hash(self.seed), |t| t.key == key);
+        let result = match found {
+            None if segment.orphan => Err(Reason::Unmatched),
+            None if packet.mad().rmpp.segment.get() != 1 => Err(Reason::RmppUnknown),
+            None => {
+                (self.start(heap, key, &packet, now)).inspect_err(|_| reply(&packet, Control::Stop))
+            }
+            Some(index) if segment.orphan && self.is_unfinished(index) => {
+                self.forget(index);
+                Err(Reason::Unmatched)
+            }
+            Some(index) => Ok(index),
+        };
+        result
+            .and_then(|index| self.add(heap, index, packet, now, reply))
+            .unwrap_or_else(Step::Dropped)
+    }
+
+    /// When [`Self::expire`] next has work.
+    pub fn next_deadline(&self) -> Option<Millis> {
+        let fronts = [self.unfinished, self.finished].into_iter();
+        let transfers = fronts.filter_map(|list| self.transfers.get(list.front()?));
+        transfers.map(|transfer| transfer.expires).min()
+    }
+
+    /// Ends one transfer whose time is up. If it was unfinished, gives the id of its agent.
+    pub fn expire(&mut self, now: Millis, reply: &mut impl FnMut(&M, Control)) -> Option<u32> {
+        let due = |&index: &u32| self.transfers.get(index).is_some_and(|t| t.expires <= now);
+        let fronts = [self.unfinished.front(), self.finished.front()];
+        let transfer = self.forget(fronts.into_iter().flatten().find(due)?)?;
+        reply(&transfer.message?, Control::Abort(code::TOO_LONG));
+        Some(transfer.key.agent)
+    }
+
+    /// Forgets the transfers of an agent that is gone.
+    pub fn forget_agent(&mut self, agent: u32) {
+        for index in 0..self.transfers.capacity() {
+            if (self.transfers.get(index)).is_some_and(|t| t.key.agent == agent) {
+                self.forget(index);
+            }
+        }
+    }
+
+    /// The number of transfers, finished or not, that are remembered.
+    pub fn remembered(&self) -> u32 {
+        self.transfers.len()
+    }
+
+    /// One more than the largest index for [`Self::describe`].
+    pub fn capacity(&self) -> u32 {
+        self.transfers.capacity()
+    }
+
+    /// The unfinished transfer at `index`, if there is one.
+    pub fn describe(&self, index: u32) -> Option<Reassembly> {
+        let transfer = self.transfers.get(index)?;
+        let first = transfer.message.as_ref()?.mad();
+        Some(Reassembly {
+            agent: transfer.key.agent,
+            peer: transfer.key.peer,
+            header: first.header,
+            announced: first.rmpp.length_or_window.get(),
+            received: transfer.received,
+            early: transfer.early_count,
+            window: transfer.window,
+            started: transfer.expires.saturating_sub(TOTAL_TIME),
+        })
+    }
+
+    fn is_unfinished(&self, index: u32) -> bool {
+        (self.transfers.get(index)).is_some_and(|t| t.message.is_some() || t.received == 0)
+    }
+
+    fn start(&mut self, heap: &H, key: Key, first: &M, now: Millis) -> Result<u32, Reason> {
+        self.transfers.reserve(heap).map_err(|_| Reason::NoMemory)?;
+        let is_response = first.mad().header.is_response();
+        let one = Limits {
+            transfers: 1,
+            bytes: 0,
+        };
+        self.charge(key.peer, is_response, &one)?;
+        let transfer = Transfer {
+            key,
+            is_response,
+            message: None,
+            early: None,
+            early_count: 0,
+            received: 0,
+            acked: 0,
+            window: 1,
+            gap_told: false,
+            bytes: 0,
+            expires: now.saturating_add(TOTAL_TIME),
+        };
+        let index = (self.transfers.insert(transfer)).map_err(|_| Reason::NoMemory)?;
+        self.transfers.set_key(index, key.hash(self.seed));
+        (self.transfers).push_back(&mut self.unfinished, Lane::Queue, index);
+        Ok(index)
+    }
+
+    #[inline]
+    fn add(
+        &mut self,
+        heap: &H,
+        index: u32,
+        packet: M,
+        now: Millis,
+        reply: &mut impl FnMut(&M, Control),
+    ) -> Result<Step<M>, Reason> {
+        let number = packet.mad().rmpp.segment.get();
+        let unfinished = self.is_unfinished(index);
+        let transfer = self.transfers.get_mut(index).ok_or(Reason::RmppUnknown)?;
+        if number > transfer.window {
+            return Err(Reason::RmppWindow);
+        }
+        if number <= transfer.acked || !unfinished {
+            reply(&packet, transfer.ack());
+            return Err(Reason::RmppDuplicate);
+        }
+        if transfer.has(number) {
+            return Err(Reason::RmppDuplicate);
+        }
+        let is_next = number == transfer.received.saturating_add(1);
+        if let Err(reason) = self.make_room(heap, index, &packet, is_next) {
+            reply(&packet, Control::Stop);
+            self.forget(index);
+            return Err(reason);
+        }
+
+        let transfer = self.transfers.get_mut(index).ok_or(Reason::RmppUnknown)?;
+        let mut acks = 0;
+        if is_next {
+            transfer.gap_told = false;
+            if transfer.extend(packet) {
+                return self.finish(index, now, reply).ok_or(Reason::RmppUnknown);
+            }
+            if transfer.received == transfer.window {
+                transfer.window = transfer.window.saturating_add(self.window_step);
+                acks = 1;
+            }
+        } else if let Some(slot) = transfer.early_slot(number) {
+            *slot = Some(packet);
+            transfer.early_count = transfer.early_count.saturating_add(1);
+        }
+        if transfer.early_count != 0 && !transfer.gap_told {
+            // The sender knows a gap by an ACK that it has seen before.
+            transfer.gap_told = true;
+            acks = 1u8.saturating_add((transfer.acked != transfer.received).into());
+        }
+        for _ in 0..acks {
+            let ack = transfer.ack();
+            transfer.message.iter().for_each(|first| reply(first, ack));
+        }
+        Ok(Step::Kept)
+    }
+
+    /// Charges a new segment to its budgets, and makes sure that an early one has a place.
+    #[inline]
+    fn make_room(&mut self, heap: &H, index: u32, packet: &M, is_next: bool) -> Result<(), Reason> {
+        let transfer = self.transfers.get_mut(index).ok_or(Reason::RmppUnknown)?;
+        let mad = packet.mad();
+        let room = (packet.mad_size()).saturating_sub(class::data_offset(mad.header.class));
+        let before = room.saturating_mul(mad.rmpp.segment.get().saturating_sub(1) as usize);
+        if before >= MAX_PAYLOAD {
+            return Err(Reason::RmppLimit);
+        }
+        let mut bytes = packet.footprint();
+        if !is_next && transfer.early.is_none() {
+            transfer.early = Some(heap.array().map_err(|_| Reason::NoMemory)?);
+            bytes = bytes.saturating_add(size_of::<[Option<M>; MAX_WINDOW]>());
+        }
+        let (peer, is_response) = (transfer.key.peer, transfer.is_response);
+        let transfers = 0;
+        self.charge(peer, is_response, &Limits { transfers, bytes })?;
+        let transfer = self.transfers.get_mut(index).ok_or(Reason::RmppUnknown)?;
+        transfer.bytes = transfer.bytes.saturating_add(bytes);
+        Ok(())
+    }
+
+    fn finish(
+        &mut self,
+        index: u32,
+        now: Millis,
+        reply: &mut impl FnMut(&M, Control),
+    ) -> Option<Step<M>> {
+        self.release(index);
+        let transfer = self.transfers.get_mut(index)?;
+        let message = transfer.message.take()?;
+        reply(&message, transfer.ack());
+        transfer.early = None;
+        transfer.expires = now.saturating_add(LINGER_TIME);
+        (self.transfers).push_back(&mut self.finished, Lane::Queue, index);
+        self.finished_count = self.finished_count.saturating_add(1);
+        if self.finished_count > Limits::FINISHED {
+            self.forget(self.finished.front()?);
+        }
+        Some(Step::Complete(message))
+    }
+
+    fn forget(&mut self, index: u32) -> Option<Transfer<M, H>> {
+        if self.is_unfinished(index) {
+            self.release(index);
+        } else {
+            (self.transfers).unlink(&mut self.finished, Lane::Queue, index);
+            self.finished_count = self.finished_count.saturating_sub(1);
+        }
+        let transfer = self.transfers.remove(index);
+        self.transfers.take_pages();
+        transfer
+    }
+
+    /// The budgets that a transfer draws on, each with its limit.
+    #[inline]
+    fn budgets(&mut self, peer: Peer, is_response: bool) -> [Option<(&mut Limits, Limits)>; 2] {
+        if is_response {
+            return [Some((&mut self.responses, Limits::QP)), None];
+        }
+        let share = hash(self.seed, peer.digest(), 0) as usize % PEER_BUDGETS;
+        let share = self.peers.get_mut(share).map(|used| (used, Limits::PEER));
+        [Some((&mut self.requests, Limits::QP)), share]
+    }
+
+    #[inline]
+    fn charge(&mut self, peer: Peer, is_response: bool, more: &Limits) -> Result<(), Reason> {
+        let budgets = self.budgets(peer, is_response);
+        if !(budgets.iter().flatten()).all(|(used, limit)| limit.admits(used, more)) {
+            return Err(Reason::RmppLimit);
+        }
+        for (used, _) in budgets.into_iter().flatten() {
+            used.change(more, usize::saturating_add);
+        }
+        Ok(())
+    }
+
+    /// Takes an unfinished transfer out of its list and its budgets.
+    fn release(&mut self, index: u32) -> Option<()> {
+        (self.transfers).unlink(&mut self.unfinished, Lane::Queue, index);
+        let transfer = self.transfers.get(index)?;
+        let held = Limits {
+            transfers: 1,
+            bytes: transfer.bytes,
+        };
+        let budgets = self.budgets(transfer.key.peer, transfer.is_response);
+        for (used, _) in budgets.into_iter().flatten() {
+            used.change(&held, usize::saturating_sub);
+        }
+        Some(())
+    }
+}
