@@ -13,6 +13,8 @@ mod port;
 mod route;
 mod sma;
 mod snapshot;
+#[cfg(test)]
+pub(crate) mod tests;
 mod trap;
 mod wire;
 

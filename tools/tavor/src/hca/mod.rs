@@ -11,6 +11,8 @@ mod qp;
 mod query;
 mod queue;
 mod reliable;
+#[cfg(test)]
+mod tests;
 mod work;
 
 use crate::bytes::{Fields, LOW_24};

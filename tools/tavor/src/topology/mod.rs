@@ -6,6 +6,8 @@ mod generate;
 mod line;
 mod parse;
 mod rate;
+#[cfg(test)]
+mod tests;
 mod write;
 
 use crate::{Error, Result, HCAS};
