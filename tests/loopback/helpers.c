@@ -1,0 +1,44 @@
+// SPDX-License-Identifier: GPL-2.0
+/* The macros and inline functions that the loopback HCA needs. See helpers.rs. */
+#include <linux/irq_work.h>
+#include <rdma/ib_verbs.h>
+
+struct ib_device *loopback_alloc_device(size_t size);
+int loopback_make_switch(struct ib_device *device);
+void loopback_init_interrupt(struct irq_work *work, void (*handler)(struct irq_work *));
+bool loopback_can_sleep(void);
+
+struct ib_device *loopback_alloc_device(size_t size)
+{
+	return _ib_alloc_device(size, &init_net);
+}
+
+/*
+ * ib_core keeps port data only for port 0 of a switch, yet its SA client reads
+ * that of port 1, and the C MAD layer that of the external ports. So have the
+ * array allocated while the device still looks like an adapter.
+ */
+int loopback_make_switch(struct ib_device *device)
+{
+	int err = ib_device_set_netdev(device, NULL, 1);
+	struct ib_port_data *port0 = device->port_data;
+
+	if (err)
+		return err;
+	port0->ib_dev = device;
+	spin_lock_init(&port0->pkey_list_lock);
+	INIT_LIST_HEAD(&port0->pkey_list);
+	spin_lock_init(&port0->netdev_lock);
+	device->is_switch = 1;
+	return 0;
+}
+
+void loopback_init_interrupt(struct irq_work *work, void (*handler)(struct irq_work *))
+{
+	init_irq_work(work, handler);
+}
+
+bool loopback_can_sleep(void)
+{
+	return !in_atomic() && !irqs_disabled() && !rcu_preempt_depth();
+}
