@@ -1,0 +1,85 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The conformance suite. It runs as root in a guest, on the stack that `STACK` names.
+//!
+//! Each test's comment cites the items of `Documentation/contract.md` that it checks. A test that
+//! asks which stack it is on checks a row of `Documentation/compatibility.md`.
+
+/// Lists a module's tests. The compiler warns of one that is left out.
+macro_rules! cases {
+    ($($test:ident),* $(,)?) => {
+        pub const CASES: crate::Cases = &[$((stringify!($test), $test)),*];
+    };
+}
+
+mod rig;
+
+mod buffers;
+mod directed;
+mod drivers;
+mod flow_control;
+mod matching;
+mod netlink;
+mod nodes;
+mod opa;
+mod ports;
+mod receiving;
+mod registration;
+mod rmpp_receiving;
+mod rmpp_sending;
+mod rmpp_serving;
+mod switch;
+mod timeouts;
+mod traps;
+mod umad_io;
+mod umad_ioctls;
+
+type Cases = &'static [(&'static str, fn())];
+
+const GROUPS: &[(&str, Cases)] = &[
+    ("buffers", buffers::CASES),
+    ("directed", directed::CASES),
+    ("drivers", drivers::CASES),
+    ("flow_control", flow_control::CASES),
+    ("matching", matching::CASES),
+    ("nodes", nodes::CASES),
+    ("opa", opa::CASES),
+    ("ports", ports::CASES),
+    ("receiving", receiving::CASES),
+    ("registration", registration::CASES),
+    ("rmpp_receiving", rmpp_receiving::CASES),
+    ("rmpp_sending", rmpp_sending::CASES),
+    ("rmpp_serving", rmpp_serving::CASES),
+    ("switch", switch::CASES),
+    ("timeouts", timeouts::CASES),
+    ("traps", traps::CASES),
+    ("umad_io", umad_io::CASES),
+    ("umad_ioctls", umad_ioctls::CASES),
+];
+
+/// The command line is that of Rust's own test programs, as far as the harness needs it.
+fn main() -> harness::Result<()> {
+    let mut args = pico_args::Arguments::from_env();
+    let list = args.contains("--list");
+    let wanted: Option<String> = args.opt_value_from_str("--exact")?;
+    harness::ensure!(
+        args.finish().is_empty() && list != wanted.is_some(),
+        "usage: conformance --list | --exact NAME"
+    );
+
+    for (group, cases) in GROUPS {
+        for (name, test) in *cases {
+            let name = format!("{group}::{name}");
+            if list {
+                println!("{name}: test");
+            } else if wanted.as_ref() == Some(&name) {
+                conformance::load_modules();
+                test();
+                println!("test result: ok. 1 passed; 0 failed");
+                return Ok(());
+            }
+        }
+    }
+    harness::ensure!(list, "no such test: {}", wanted.unwrap_or_default());
+    Ok(())
+}
