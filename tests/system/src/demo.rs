@@ -27,6 +27,10 @@ pub fn run(topology: &Topology) -> Result<()> {
     })?;
     step("perfquery reads the other HCA's counters", || counters(c))?;
     step("A Tavor raises a trap with source LID 0", || trap(c))?;
+    let srp = step("ibsrpdm finds an SRP target on the other HCA", || {
+        srp_target(c)
+    })?;
+    step("ib_srp logs in and uses the disk", || srp_disk(c, srp))?;
     c.check()?;
     let logs = logs.strip_prefix("/src")?.display();
     println!("The demo passed, with no kernel warning. Its logs are in {logs}.");
@@ -184,4 +188,19 @@ fn trap(c: &mut Cluster) -> Result<Shown> {
     let fact =
         format!("{who} sent the SM one copy for each one raised, and the TrapRepress stopped it");
     checked(lines, fact)
+}
+
+fn srp_target(c: &mut Cluster) -> Result<Shown<checks::Srp>> {
+    let srp = checks::Srp::serve(c, 1)?;
+    let fact = "the SA found ib_srpt's port by its capability mask, and its agent answered";
+    let Shown(text, ()) = checked(srp.discover(c)?, fact.into())?;
+    Ok(Shown(text, srp))
+}
+
+fn srp_disk(c: &mut Cluster, srp: checks::Srp) -> Result<Shown> {
+    let disk = srp.log_in(c)?;
+    let sums = srp.write_and_read(c, &disk)?;
+    srp.finish(c, &disk)?;
+    let fact = format!("{disk} appeared after a CM login, kept its data, and went at logout");
+    checked(sums, fact)
 }

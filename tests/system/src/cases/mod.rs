@@ -5,9 +5,11 @@
 mod diagnostics;
 mod drivers;
 mod events;
+mod ipoib;
 mod malformed;
 mod managers;
 mod rmpp;
+mod srp;
 mod tables;
 mod traps;
 
@@ -79,6 +81,10 @@ pub const EVENTS: &[Case] = cases![
 pub const PAIR: &[Case] = cases![
     diagnostics::ibnetdiscover,
     diagnostics::ibping,
+    srp::a_disk_beside_the_sm,
+    srp::a_disk_across_the_fabric_from_the_sm,
+    srp::login_survives_a_lost_request_and_a_doubled_reply,
+    ipoib::joins_and_pings,
     managers::handover_and_failover,
 ];
 

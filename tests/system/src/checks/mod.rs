@@ -2,10 +2,12 @@
 
 //! Checks that the demo and the tests share. Each runs a tool, and compares its output with the fabric.
 
+mod srp;
 mod tables;
 mod tools;
 mod traps;
 
+pub use srp::Srp;
 pub use tables::{forwarding_records, link_records, node_records, port_records, Table};
 pub use tools::{discover, perfquery, ports, routes};
 pub use traps::{forwarded_trap, watch_driver, DriverWatch, Forwarded, TRAP_NUMBER};

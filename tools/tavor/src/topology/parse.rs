@@ -4,7 +4,7 @@
 
 use super::line::{self, excerpt, Line, NodeLine, PortLine, Preamble};
 use super::{cables, hops, End, LinkSpec, NodeSpec, Topology};
-use crate::{Error, Result};
+use crate::{mad::Block, Error, Result};
 use std::collections::HashMap;
 
 /// Nodes that a hand-written file gives no GUID are numbered from here.
@@ -91,6 +91,9 @@ impl<'a> Parser<'a> {
         }
 
         let description = text.description.unwrap_or(text.name);
+        if description.len() > size_of::<Block>() {
+            return Err("the description is longer than the 64 bytes that a node holds".into());
+        }
         let mut node = NodeSpec::new(text.kind, guid, text.ports, description.into());
         node.vendor = preamble.vendor.unwrap_or(node.vendor);
         node.device = preamble.device.unwrap_or_default();

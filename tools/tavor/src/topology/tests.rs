@@ -206,6 +206,11 @@ fn contradictions_are_refused_with_their_line() {
             "Switch\t255",
             "line 15: expected a number from 1 to 254",
         ),
+        (
+            "two\"\n",
+            &format!("{:64}\"\n", "two"),
+            "line 30: the description is longer",
+        ),
         ("devid", "colour", "line 5: unknown setting"),
         (
             "caguid=0xc2",
