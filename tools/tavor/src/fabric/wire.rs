@@ -34,27 +34,17 @@ pub struct Record {
 
 impl Record {
     pub(super) fn new(now: Duration, from: PortId, packet: &Packet) -> Self {
-        let &Packet {
-            slid,
-            dlid,
-            sl,
-            pkey,
-            source_qp,
-            dest_qp,
-            ..
-        } = packet;
-        let (micros, bytes) = (now.as_micros() as u64, packet.payload.clone());
         Self {
-            micros,
+            micros: now.as_micros() as u64,
             from,
             to: None,
-            slid,
-            dlid,
-            sl,
-            pkey,
-            source_qp,
-            dest_qp,
-            bytes,
+            slid: packet.slid,
+            dlid: packet.dlid,
+            sl: packet.sl,
+            pkey: packet.pkey,
+            source_qp: packet.source_qp,
+            dest_qp: packet.dest_qp,
+            bytes: packet.payload.clone(),
         }
     }
 
