@@ -56,6 +56,11 @@ pub mod shape {
     pub const MLX5: u32 = 1 << 9;
     /// The P_Key table starts with 0x7fff, and has 0xffff at index 2, as on Omni-Path.
     pub const LIMITED_FIRST: u32 = 1 << 10;
+    /// The driver has an agent on its first port. Whenever `process_mad` gives
+    /// [`super::Reg::ForcedResult`], it first sleeps and sends a trap to the SM. One per network.
+    pub const TRAPPING: u32 = 1 << 11;
+    /// Creating QP1 fails on the last port.
+    pub const LAST_QP_FAILS: u32 = 1 << 12;
 }
 
 /// What a device looks like.

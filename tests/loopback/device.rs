@@ -5,6 +5,7 @@
 use crate::abi::{shape, Reg, Shape, MAX_MAD, PKEYS};
 use crate::helpers::{loopback_alloc_device, loopback_make_switch};
 use crate::network::{Network, Port, GIDS};
+use crate::trap::TrapAgent;
 use crate::{sma, verbs};
 use core::ptr::{self, NonNull};
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -57,7 +58,7 @@ impl Hca {
         unsafe { self.network.as_ref() }
     }
 
-    fn has(&self, flag: u32) -> bool {
+    pub(crate) fn has(&self, flag: u32) -> bool {
         self.shape.flags & flag != 0
     }
 
@@ -162,6 +163,12 @@ impl Device {
             ))?;
         }
         device.registered = true;
+        if device.hca().has(shape::TRAPPING) {
+            // SAFETY: The device is registered, and `unregister` drops the agent first.
+            let agent = unsafe { TrapAgent::register(raw.as_ptr(), 1) }?;
+            let earlier = network.trap_agent.lock().replace(agent);
+            drop(earlier);
+        }
         Ok(device)
     }
 
@@ -209,6 +216,10 @@ impl Device {
             for port in self.ports() {
                 // The MAD layer waits for its sends.
                 let _ = self.network.state.lock().end_stall(port);
+            }
+            if self.hca().has(shape::TRAPPING) {
+                let agent = self.network.trap_agent.lock().take();
+                drop(agent);
             }
             // SAFETY: The device was registered until now.
             unsafe { ib::ib_unregister_device(self.raw.as_ptr()) };

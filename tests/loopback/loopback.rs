@@ -13,6 +13,7 @@ mod network;
 mod queues;
 mod ring;
 mod sma;
+mod trap;
 mod verbs;
 mod wire;
 

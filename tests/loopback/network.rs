@@ -5,6 +5,7 @@
 use crate::abi::{shape, Packet, Reg, Shape, PKEYS, REGS};
 use crate::queues::{Cq, Qp};
 use crate::ring::{slots, Ring};
+use crate::trap::TrapAgent;
 use kernel::prelude::*;
 use kernel::sync::{new_condvar, new_mutex, new_spinlock_irq, CondVar, Mutex, SpinLockIrq};
 
@@ -26,6 +27,9 @@ pub(crate) struct Network {
     /// Keeps a QP from being destroyed while its event handler runs.
     #[pin]
     pub(crate) qp_events: Mutex<()>,
+    /// The agent of the device that has [`shape::TRAPPING`].
+    #[pin]
+    pub(crate) trap_agent: Mutex<Option<TrapAgent>>,
 }
 
 impl Network {
@@ -34,6 +38,7 @@ impl Network {
             state <- new_spinlock_irq!(State { ports: slots(MAX_PORTS)?, cqs: slots(MAX_CQS)? }),
             captured <- new_condvar!(),
             qp_events <- new_mutex!(()),
+            trap_agent <- new_mutex!(None),
         })
     }
 }

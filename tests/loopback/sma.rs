@@ -2,13 +2,14 @@
 
 //! The driver's `process_mad`: a small subnet management agent, and a record of each call.
 
-use crate::abi::{mark, Meta, Reg, Shape, GRH_LEN, PKEYS};
+use crate::abi::{mark, shape, Meta, Reg, Shape, GRH_LEN, PKEYS};
 use crate::device::{errno, Hca};
 use crate::helpers::loopback_can_sleep;
-use crate::network::Port;
+use crate::network::{Port, MAX_CAPTURED};
 use crate::wire::Frame;
 use core::slice;
 use kernel::prelude::*;
+use kernel::time::{delay::fsleep, Delta};
 use rdma_bindings as ib;
 
 const SUCCESS: u32 = 1;
@@ -29,6 +30,10 @@ const SM_INFO: u16 = 0x20;
 const UNSUPPORTED: u8 = 0x0c;
 /// Where the data of an InfiniBand SMP lies.
 const DATA: core::ops::Range<usize> = 64..128;
+
+fn attribute(mad: &[u8]) -> u16 {
+    u16::from_be_bytes([mad[16], mad[17]])
+}
 
 /// Starts a reply as a copy of its request. Both hold at least [`MAD_LEN`] bytes.
 fn echo(request: &[u8], reply: &mut [u8]) {
@@ -61,9 +66,25 @@ impl Port {
         data[32..35].copy_from_slice(&[4, 0x52, self.lmc as u8]);
     }
 
+    /// Tests rarely read this record, so it keeps only the newest calls.
+    fn record(&mut self, meta: Meta, odd: bool, frame: &Frame<'_>) {
+        let marks =
+            u32::from(frame.grh.is_none()) * mark::NULL_GRH + u32::from(odd) * mark::ODD_ARGUMENTS;
+        if self.processed.len() >= MAX_CAPTURED {
+            self.processed.pop();
+        }
+        if let Some(packet) = frame.to_packet(Meta { marks, ..meta }) {
+            self.processed.push(packet);
+        }
+    }
+
+    fn forces(&self, request: &[u8]) -> bool {
+        attribute(request) != 0 && u32::from(attribute(request)) == self.get(Reg::ForcedAttr)
+    }
+
     fn answer(&self, device: &Shape, request: &[u8], reply: &mut [u8]) -> u32 {
-        let attr = u16::from_be_bytes([request[16], request[17]]);
-        if attr != 0 && u32::from(attr) == self.get(Reg::ForcedAttr) {
+        let attr = attribute(request);
+        if self.forces(request) {
             echo(request, reply);
             return self.get(Reg::ForcedResult);
         }
@@ -151,32 +172,36 @@ pub(crate) unsafe extern "C" fn process_mad(
     }
     if port.get(Reg::Capture) != 0 {
         let odd = flags != 0 || reply.iter().any(|&byte| byte != 0);
-        let marks =
-            u32::from(grh.is_none()) * mark::NULL_GRH + u32::from(odd) * mark::ODD_ARGUMENTS;
         let meta = Meta {
             len: len as u32,
             out_size: *out_size as u32,
-            marks,
             ..describe(wc, port_num)
         };
-        // Tests rarely read this record, so it keeps only the newest calls.
-        if port.processed.len() >= crate::network::MAX_CAPTURED {
-            port.processed.pop();
-        }
-        if let Some(packet) = (Frame {
-            grh,
-            parts: &[request],
-        })
-        .to_packet(meta)
-        {
-            port.processed.push(packet);
-        }
+        port.record(
+            meta,
+            odd,
+            &Frame {
+                grh,
+                parts: &[request],
+            },
+        );
     }
 
     let result = port.answer(&hca.shape, request, reply);
     *out_pkey_index = port.get(Reg::ReplyPkeyIndex) as u16;
     if port.get(Reg::ReplyLen) != 0 {
         *out_size = reply.len().min(port.get(Reg::ReplyLen) as usize);
+    }
+    let trap_to = (can_sleep && hca.has(shape::TRAPPING) && port.forces(request))
+        .then(|| port.get(Reg::SmLid));
+    drop(state);
+
+    if let Some(sm_lid) = trap_to {
+        fsleep(Delta::from_millis(1));
+        if let Some(agent) = &*hca.network().trap_agent.lock() {
+            // A test notices the missing trap.
+            let _ = agent.send(sm_lid as u16);
+        }
     }
     result as c_int
 }

@@ -118,6 +118,21 @@ fn hfi1_sends_opa_traps_from_a_timer_in_small_buffers() {
     assert_eq!(rig.processed()[0].meta.len, 96);
 }
 
+/// D6, D10, S4: it does so when an SMP has a bad M_Key.
+fn hfi1_sleeps_and_sends_a_trap_inside_process_mad() {
+    let rig = Rig::shaped(shape::TRAPPING);
+    rig.set(Reg::SmLid, PEER);
+    rig.force(HANDLED | REPLY);
+    let methods = |sent: Vec<Captured>| Vec::from_iter(sent.iter().map(|it| it.mad.method()));
+    rig.inject(&Mad::new(class::SM, method::GET).with_attr(FORCED));
+    assert_eq!(methods(rig.settle(0)), [method::TRAP, method::GET_RESP]);
+
+    let (umad, id) = open_with(&rig, Registration::client(0));
+    umad.send(id.to(PERMISSIVE, 0), &Mad::directed(&[]).with_attr(FORCED));
+    assert_eq!(umad.receive().mad.method(), method::GET_RESP);
+    assert_eq!(methods(rig.settle(0)), [method::TRAP]);
+}
+
 cases![
     mlx4_may_destroy_the_ah_of_a_trap_once_post_returns,
     a_response_for_a_send_only_agent_is_dropped,
@@ -125,4 +140,5 @@ cases![
     mlx4_may_fail_process_mad_for_all_cm_traffic,
     mlx5_never_gets_more_sends_than_its_ring_holds,
     hfi1_sends_opa_traps_from_a_timer_in_small_buffers,
+    hfi1_sleeps_and_sends_a_trap_inside_process_mad,
 ];

@@ -22,12 +22,14 @@ mod matching;
 mod netlink;
 mod nodes;
 mod opa;
+mod parameters;
 mod ports;
 mod receiving;
 mod registration;
 mod rmpp_receiving;
 mod rmpp_sending;
 mod rmpp_serving;
+mod security;
 mod switch;
 mod timeouts;
 mod traps;
@@ -44,12 +46,14 @@ const GROUPS: &[(&str, Cases)] = &[
     ("matching", matching::CASES),
     ("nodes", nodes::CASES),
     ("opa", opa::CASES),
+    ("parameters", parameters::CASES),
     ("ports", ports::CASES),
     ("receiving", receiving::CASES),
     ("registration", registration::CASES),
     ("rmpp_receiving", rmpp_receiving::CASES),
     ("rmpp_sending", rmpp_sending::CASES),
     ("rmpp_serving", rmpp_serving::CASES),
+    ("security", security::CASES),
     ("switch", switch::CASES),
     ("timeouts", timeouts::CASES),
     ("traps", traps::CASES),

@@ -3,7 +3,6 @@
 //! How ports of each shape are opened, and how their queues are kept.
 
 use crate::rig::*;
-use std::os::unix::fs::PermissionsExt;
 
 const RTS: u32 = 3;
 const ERR: u32 = 6;
@@ -70,18 +69,6 @@ fn both_qps_are_ready_with_their_receives_posted() {
 fn qps_take_the_index_of_the_default_p_key() {
     let rig = Rig::shaped(shape::LIMITED_FIRST);
     assert_eq!([0, 1].map(|qpn| rig.qp(qpn).unwrap().pkey_index), [2, 2]);
-}
-
-/// D3.
-fn queue_sizes_are_read_only_parameters() {
-    for (name, size) in [("send", SEND_DEPTH), ("recv", RECV_DEPTH)] {
-        let path = format!("/sys/module/ib_core/parameters/{name}_queue_size");
-        assert_eq!(text(&path), size.to_string());
-        assert_eq!(
-            std::fs::metadata(path).unwrap().permissions().mode() & 0o777,
-            0o444
-        );
-    }
 }
 
 /// D1, K19, U1.
@@ -413,7 +400,6 @@ cases![
     ports_open_before_the_sa_client_and_close_after_it,
     both_qps_are_ready_with_their_receives_posted,
     qps_take_the_index_of_the_default_p_key,
-    queue_sizes_are_read_only_parameters,
     a_port_with_one_qp_serves_only_that_one,
     a_port_without_mad_service_is_left_alone,
     ports_and_devices_have_their_own_agents,

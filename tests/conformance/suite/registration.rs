@@ -294,6 +294,22 @@ fn the_helpers_classify_every_class_and_method() {
     );
 }
 
+/// D1, K19: the rig checks that the first port's queues were given back.
+fn a_device_whose_port_cannot_open_takes_no_agents() {
+    let rig = Rig::with_ports(shape::LAST_QP_FAILS, 2, 0);
+    for port in [1, 2].map(|number| rig.device.port(number)) {
+        assert_eq!(errno(port.qp(0)), libc::ENOENT);
+        assert_eq!(
+            errno(Agent::register(&port, Registration::client(0), 0)),
+            ENODEV
+        );
+        assert_eq!(
+            errno(Umad::open(&port).register(Registration::client(1))),
+            ENODEV
+        );
+    }
+}
+
 cases![
     bad_registrations_are_refused,
     registrations_at_the_limits_are_accepted,
@@ -306,4 +322,5 @@ cases![
     racing_registrations_leave_exactly_one_owner,
     agents_come_and_go_while_requests_arrive,
     the_helpers_classify_every_class_and_method,
+    a_device_whose_port_cannot_open_takes_no_agents,
 ];

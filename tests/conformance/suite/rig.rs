@@ -7,7 +7,7 @@ pub use conformance::loopback::*;
 pub use conformance::mad::*;
 pub use conformance::umad::{self, AgentId, Header, Record, Umad};
 pub use conformance::{wait_until, Registration, PATIENCE};
-pub use libc::{EAGAIN, EFAULT, EINTR, EINVAL, EIO, ENOMEM, ENOSPC, EPROTONOSUPPORT};
+pub use libc::{EAGAIN, EFAULT, EINTR, EINVAL, EIO, ENODEV, ENOMEM, ENOSPC, EPROTONOSUPPORT};
 pub use std::time::{Duration, Instant};
 
 use harness::Stack;

@@ -3,6 +3,7 @@
 //! Creates, modifies and destroys QP0 and QP1.
 
 use super::cq_parts;
+use crate::abi::shape;
 use crate::device::{errno, Hca, MAX_QUEUE, MAX_SGE};
 use crate::network::Network;
 use crate::queues::{Qp, QpId};
@@ -58,6 +59,15 @@ pub(super) unsafe fn qp_parts<'a>(qp: *mut ib::ib_qp) -> (&'a Hca, QpId) {
 }
 
 fn add(hca: &Hca, id: QpId, handle: QpHandle, init: &ib::ib_qp_init_attr) -> Result {
+    if hca.has(shape::LAST_QP_FAILS)
+        && id
+            == (QpId {
+                port: hca.port_index(hca.shape.ports),
+                qpn: 1,
+            })
+    {
+        return Err(ENOMEM);
+    }
     let cap = init.cap;
     if cap.max_send_wr.max(cap.max_recv_wr) > MAX_QUEUE
         || cap.max_send_sge as usize > MAX_SGE
