@@ -3,7 +3,7 @@
 //! `make demo` and `make shell`.
 
 use harness::{bail, Context, Result, Stack};
-use std::{env, path::PathBuf, process::ExitCode};
+use std::{env, fs, process::ExitCode};
 use system::demo;
 use tavor::Topology;
 
@@ -11,7 +11,11 @@ fn topology() -> Result<Topology> {
     let Some(file) = env::var_os("TOPOLOGY").filter(|file| !file.is_empty()) else {
         return Ok(Topology::default());
     };
-    Topology::read(&PathBuf::from(file)).context("cannot use TOPOLOGY")
+    // The folder is the build environment's, not the user's, so keep it out of messages.
+    let file = fs::canonicalize(file)?;
+    let folder = file.parent().context("TOPOLOGY is not a file")?;
+    env::set_current_dir(folder)?;
+    Topology::read(file.strip_prefix(folder)?).context("cannot use TOPOLOGY")
 }
 
 fn run() -> Result<()> {

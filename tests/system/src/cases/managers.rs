@@ -50,7 +50,10 @@ pub fn handover_and_failover(c: &mut Cluster) -> Result<()> {
 }
 
 pub fn f23_m_keys_and_ten_priority_swaps(c: &mut Cluster) -> Result<()> {
-    let settings = |priority: usize| format!("m_key {KEY:#x}\nsm_priority {priority}");
+    // A new master first waits for its own trap 144 to time out, as the HCA takes the TrapRepress.
+    let settings = |priority: usize| {
+        format!("m_key {KEY:#x}\nsm_priority {priority}\ntransaction_timeout 400")
+    };
     c.bring_up(&settings(1))?;
     c.start_sm(1, &settings(0))?;
     wait_for_roles(c, 0)?;

@@ -41,6 +41,7 @@ pub const SINGLE: &[Case] = cases![
     tables::links_match_the_fabric,
     tables::forwarding_matches_the_fabric,
     tables::every_other_table_has_its_records,
+    tables::services_subscriptions_and_groups_are_listed,
     diagnostics::ibstat,
     diagnostics::ibnetdiscover,
     diagnostics::ibroute,

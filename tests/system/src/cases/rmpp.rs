@@ -72,7 +72,8 @@ pub fn gives_up_without_acks(c: &mut Cluster) -> Result<()> {
     c.emu.add_fault(fault(Action::Drop, RMPP_ACK, 1, None))?;
     let query = format!("exec {}", c.diag_command(1, "saquery NodeRecord"));
     let client = c.on(1).spawn("saquery", &query)?;
-    c.sm(0)?.wait_for_log("Send completed with error")?;
+    c.sm(0)?
+        .wait_for_log("timed out MAD (class=0x3 method=0x92 attr=0x11")?;
     let mut sent = c.emu.recorded();
     sent.retain(|mad| mad.class() == Some(SA) && mad.rmpp_type() == Some(RMPP_DATA));
     let numbers: Vec<_> = sent.iter().map(|mad| mad.bytes[31]).collect();
