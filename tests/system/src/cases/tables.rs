@@ -102,7 +102,7 @@ pub fn services_subscriptions_and_groups_are_listed(c: &mut Cluster) -> Result<(
     let mut passive = (fabric.nodes.iter()).filter(|n| n.tavor.is_none() && n.ports.len() == 1);
     let first = passive.next().context("no passive node")?.ports[0];
     let last = passive.last().context("one passive node")?.ports[0];
-    let gid = |port: &PortView| (0xfe80 << 112 | u128::from(port.guid)).to_be_bytes();
+    let gid = |port: &PortView| ((0xfe80 << 112) | u128::from(port.guid)).to_be_bytes();
 
     c.emu.start_recording();
     let (p_key_and_lease, key) = ([0xff, 0xff, 0, 0, 0xff, 0xff, 0xff, 0xff], [0; 16]);
