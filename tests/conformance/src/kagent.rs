@@ -8,7 +8,8 @@ use crate::{ioctl, unless_empty, Registration, PATIENCE};
 use std::fs::File;
 use std::io;
 use std::time::Duration;
-use zerocopy::{FromBytes, FromZeros};
+use zerocopy::FromZeros;
+use zerocopy_derive::FromBytes;
 
 const REGISTER: u32 = 0x4b01;
 const UNREGISTER: u32 = 0x4b02;

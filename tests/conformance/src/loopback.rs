@@ -14,7 +14,8 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
-use zerocopy::{FromBytes, FromZeros, IntoBytes};
+use zerocopy::FromZeros;
+use zerocopy_derive::{FromBytes, IntoBytes};
 
 /// The LID of the peer that a test plays by injecting and capturing.
 pub const PEER: u16 = 0x777;
@@ -145,7 +146,7 @@ impl Drop for Stall<'_> {
 }
 
 impl Port {
-    fn call<T: FromBytes>(&self, cmd: u32, arg: &mut T) -> io::Result<u32> {
+    fn call<T: zerocopy::FromBytes>(&self, cmd: u32, arg: &mut T) -> io::Result<u32> {
         ioctl(&*self.device.network.0, cmd, arg)
     }
 

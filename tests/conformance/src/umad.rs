@@ -12,7 +12,8 @@ use std::os::fd::{AsRawFd, FromRawFd};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use zerocopy::big_endian::{U16, U32};
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use zerocopy::{FromBytes as _, IntoBytes as _};
+use zerocopy_derive::{FromBytes, Immutable, IntoBytes};
 
 pub const REGISTER_AGENT: u32 = 0xc01c_1b01;
 pub const UNREGISTER_AGENT: u32 = 0x4004_1b02;
