@@ -97,7 +97,7 @@ impl<E: Environment> Engine<E> {
             _ if transaction.in_flight != 0 => {}
             State::Ended(_) => (self.transactions).push_back(&mut self.done, Lane::Queue, index),
             // For a send that waits for its peer, a failure is one more way to lose a packet.
-            State::Active if is_bulk || transaction.timeout_ms != 0 => self.wait(index, now)?,
+            State::Active if is_bulk || transaction.timeout_ms != 0 => _ = self.wait(index, now),
             State::Active => self.finish(index, outcome)?,
             State::Backlog | State::Queued => {}
         }

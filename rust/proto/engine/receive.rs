@@ -176,13 +176,16 @@ impl<E: Environment> Engine<E> {
     ) -> Option<()> {
         let index = self.transactions.index(handle)?;
         let transaction = self.transactions.get_mut(index)?;
-        // Otherwise another attempt is on its way, and will bring its own answer.
-        if transaction.state != State::Active || transaction.in_flight != 0 {
+        // A response can beat the send completion, but a packet that goes to the request's own
+        // destination does not use the stored address. Any other attempt brings its own answer.
+        let uses_address = transaction.in_flight != 0 && transaction.hops != 0;
+        if transaction.state != State::Active || uses_address {
             return None;
         }
         readdress(&mut transaction.buffer);
         transaction.hops = transaction.hops.saturating_add(1);
         transaction.destination = Destination::Unknown;
+        transaction.deferred = false;
         transaction.restart_transfer();
         let agent = transaction.agent;
         self.count(agent, Event::Redirect);
@@ -243,13 +246,13 @@ impl<E: Environment> Engine<E> {
             return None;
         }
         let (deadline, timeout) = (transaction.deadline()?, transaction.timeout_ms);
-        let is_idle = transaction.state == State::Active && transaction.in_flight == 0;
+        let is_active = transaction.state == State::Active;
         let at = now.saturating_add(self.back_off(timeout.div_ceil(4), transaction.retries_used));
         // The next answer is likely to take as long as a fraction of the timeout to come.
         if at.saturating_add((timeout / 4).into()) >= deadline {
             return None;
         }
-        if is_idle {
+        if is_active {
             self.transactions.get_mut(index)?.deferred = true;
             self.set_timer(index, at);
         }
@@ -283,7 +286,7 @@ impl<E: Environment> Engine<E> {
             (Packet::Ack { segment, window }, _, Some(index)) => {
                 self.acknowledge(index, segment, window, now)
             }
-            (Packet::Ack { .. }, Some(index), None) => {
+            (Packet::Ack { segment: 1.., .. }, Some(index), None) => {
                 // The peer repeats its last ACK, so it may have missed the turn-around.
                 self.transactions.get(index)?.transfer.as_ref()?;
                 Some(Verdict::Reply(Control::TURN_AROUND))

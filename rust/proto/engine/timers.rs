@@ -63,10 +63,10 @@ impl<E: Environment> Engine<E> {
         }
     }
 
-    /// Starts to wait for an ACK or a response.
+    /// Starts to wait for an ACK or a response, unless a pause after a Busy is running.
     #[inline]
     pub(super) fn wait(&mut self, index: u32, now: Millis) -> Option<()> {
-        let transaction = self.transactions.get_mut(index)?;
+        let transaction = self.transactions.get_mut(index).filter(|t| !t.deferred)?;
         let (posted, ack_wait) = (transaction.posted, transaction.ack_wait());
         let wait = if let Some(transfer) = transaction.open_transfer() {
             let age = u32::try_from(now.saturating_sub(posted)).unwrap_or(u32::MAX);

@@ -239,10 +239,17 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
         reply: &mut impl FnMut(&M, Control),
     ) -> Step<M> {
         let key = Key::new(&packet.mad().header, source, segment.agent);
-        let found = self.transfers.find(key.hash(self.seed), |t| t.key == key);
+        let mut found = self.transfers.find(key.hash(self.seed), |t| t.key == key);
+        let is_first = packet.mad().rmpp.segment.get() == 1;
+        if is_first && !segment.orphan && packet.mad().header.is_response() {
+            // A request that outlived a finished response, such as a Busy, is owed a new one.
+            if let Some(index) = found.take_if(|index| !self.is_unfinished(*index)) {
+                self.forget(index);
+            }
+        }
         let result = match found {
             None if segment.orphan => Err(Reason::Unmatched),
-            None if packet.mad().rmpp.segment.get() != 1 => Err(Reason::RmppUnknown),
+            None if !is_first => Err(Reason::RmppUnknown),
             None => {
                 (self.start(heap, key, &packet, now)).inspect_err(|_| reply(&packet, Control::Stop))
             }

@@ -152,7 +152,9 @@ impl Sender {
     /// Goes back to the last ACK, because the ACK timer expired.
     pub fn rewind(&mut self) {
         self.sent = self.acked;
-        (self.repaired, self.owes_repair, self.owes_probe) = (false, false, false);
+        (self.repaired, self.owes_repair) = (false, false);
+        // A shut window leaves nothing to resend, and only a packet starts the timer again.
+        self.owes_probe = self.acked == self.window && !self.is_complete();
         if self.count.saturating_sub(self.acked) > WORTH_PROBING {
             self.probe_wait = FIRST_PROBE;
         }
