@@ -13,7 +13,7 @@ override TOPOLOGY := $(value TOPOLOGY)
 override TESTS := $(value TESTS)
 export STACK TOPOLOGY TESTS
 
-.PHONY: modules demo shell test test-compat lint clean help
+.PHONY: modules demo shell test test-compat fuzz lint clean help
 
 modules: ## Build build/modules/ib_core.ko and ib_umad.ko (the default)
 ifeq ($(KDIR),)
@@ -38,6 +38,9 @@ test: ## Run the cargo tests, and the guest tests on one stack
 
 test-compat: ## Run the guest tests on the other three stacks, and between ours and C
 	@scripts/in-env scripts/test --compat
+
+fuzz: ## Fuzz the parsers and the protocol, briefly and from a fixed seed
+	@scripts/in-env scripts/fuzz
 
 lint: ## Run rustfmt, clippy and shellcheck
 	@scripts/in-env scripts/lint
