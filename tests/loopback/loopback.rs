@@ -18,6 +18,7 @@ mod verbs;
 mod wire;
 
 use abi::{Access, Packet, QpInfo, Reg, Shape, WITH_GRH};
+use core::sync::atomic::Ordering::Relaxed;
 use device::Device;
 use kernel::fs::File;
 use kernel::miscdevice::{MiscDevice, MiscDeviceOptions, MiscDeviceRegistration};
@@ -150,6 +151,9 @@ impl Control {
             let device = devices.iter().find(|device| device.ports().contains(&port));
             let number = self.network.state.lock().port(port)?.number;
             return device.ok_or(ENODEV)?.raise_port_event(number, value);
+        }
+        if sma::WATCHED.iter().any(|&watched| reg == watched as u32) {
+            self.network.watched.store(true, Relaxed);
         }
         let mut state = self.network.state.lock();
         if reg == Reg::Stall as u32 && value == 0 {

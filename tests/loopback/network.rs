@@ -6,6 +6,7 @@ use crate::abi::{shape, Packet, Reg, Shape, PKEYS, REGS};
 use crate::queues::{Cq, Qp};
 use crate::ring::{slots, Ring};
 use crate::trap::TrapAgent;
+use core::sync::atomic::AtomicBool;
 use kernel::prelude::*;
 use kernel::sync::{new_condvar, new_mutex, new_spinlock_irq, CondVar, Mutex, SpinLockIrq};
 
@@ -21,6 +22,8 @@ pub(crate) const GIDS: u8 = 2;
 pub(crate) struct Network {
     #[pin]
     pub(crate) state: SpinLockIrq<State>,
+    /// Set once a register has been written that `process_mad` must look at for every MAD.
+    pub(crate) watched: AtomicBool,
     /// Signalled when a packet is captured.
     #[pin]
     pub(crate) captured: CondVar,
@@ -36,6 +39,7 @@ impl Network {
     pub(crate) fn new() -> impl PinInit<Self, Error> {
         try_pin_init!(Self {
             state <- new_spinlock_irq!(State { ports: slots(MAX_PORTS)?, cqs: slots(MAX_CQS)? }),
+            watched: AtomicBool::new(false),
             captured <- new_condvar!(),
             qp_events <- new_mutex!(()),
             trap_agent <- new_mutex!(None),

@@ -30,7 +30,6 @@ pub(crate) struct Completion {
 
 pub(crate) struct Cq {
     pub(crate) entries: Ring<Completion>,
-    pub(crate) armed: bool,
     pub(crate) interrupt: Interrupt,
 }
 
@@ -78,9 +77,7 @@ impl State {
         if !cq.entries.push(completion) {
             return self.overrun(port);
         }
-        if core::mem::take(&mut cq.armed) {
-            cq.interrupt.raise();
-        }
+        cq.interrupt.raise_if_armed();
         Ok(())
     }
 
@@ -156,7 +153,11 @@ impl State {
 
     /// Takes the oldest completion, and frees the slots that it stands for.
     pub(crate) fn poll(&mut self, cq: u32) -> Option<(Completion, QpHandle)> {
-        let completion = self.cq(cq).ok()?.entries.pop()?;
+        let cq = self.cq(cq).ok()?;
+        let Some(completion) = cq.entries.pop() else {
+            cq.interrupt.drained();
+            return None;
+        };
         let qp = self.qp(completion.qp).ok()?;
         match completion.sends {
             0 => qp.recvs -= 1,

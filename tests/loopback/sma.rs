@@ -8,6 +8,7 @@ use crate::helpers::loopback_can_sleep;
 use crate::network::{Port, MAX_CAPTURED};
 use crate::wire::Frame;
 use core::slice;
+use core::sync::atomic::Ordering::Relaxed;
 use kernel::prelude::*;
 use kernel::time::{delay::fsleep, Delta};
 use rdma_bindings as ib;
@@ -30,6 +31,9 @@ const SM_INFO: u16 = 0x20;
 const UNSUPPORTED: u8 = 0x0c;
 /// Where the data of an InfiniBand SMP lies.
 const DATA: core::ops::Range<usize> = 64..128;
+
+/// The registers that concern MADs which the SMA would otherwise pass on without a look.
+pub(crate) const WATCHED: [Reg; 3] = [Reg::Capture, Reg::ForcedAttr, Reg::ReplyPkeyIndex];
 
 fn attribute(mad: &[u8]) -> u16 {
     u16::from_be_bytes([mad[16], mad[17]])
@@ -162,6 +166,10 @@ pub(crate) unsafe extern "C" fn process_mad(
     };
 
     let can_sleep = loopback_can_sleep();
+    let ours = matches!(request[1], LID_ROUTED | DIRECTED) || request[3] == TRAP_REPRESS;
+    if can_sleep && !ours && !hca.network().watched.load(Relaxed) {
+        return SUCCESS as c_int;
+    }
     let mut state = hca.network().state.lock();
     let port = match state.port(hca.port_index(port_num)) {
         Ok(port) => port,

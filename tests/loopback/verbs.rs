@@ -7,7 +7,10 @@ use crate::helpers::{irq_work_queue, irq_work_sync, loopback_init_interrupt};
 use crate::queues::Cq;
 use crate::ring::Ring;
 use core::mem::offset_of;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{
+    AtomicBool,
+    Ordering::{Relaxed, SeqCst},
+};
 use kernel::bindings::irq_work;
 use kernel::prelude::*;
 use rdma_bindings as ib;
@@ -115,11 +118,19 @@ unsafe extern "C" fn destroy_ah(ah: *mut ib::ib_ah, _: u32) -> c_int {
     }
 }
 
+/// What a CQ's consumer may look at without the network's lock.
+struct Signal {
+    armed: AtomicBool,
+    /// Set by each completion, and cleared by a poll that finds none.
+    pending: AtomicBool,
+}
+
 /// What ib_core allocates for each CQ.
 #[repr(C)]
 struct DriverCq {
     ib: ib::ib_cq,
     interrupt: irq_work,
+    signal: Signal,
     /// Its place in the network's state.
     index: u32,
 }
@@ -128,16 +139,30 @@ struct DriverCq {
 ///
 /// # Invariants
 ///
-/// It points to the initialised `interrupt` of a `DriverCq` that has not been destroyed.
-pub(crate) struct Interrupt(*mut irq_work);
+/// It points to an initialised `DriverCq` that has not been destroyed.
+pub(crate) struct Interrupt(*mut DriverCq);
 
 // SAFETY: Any CPU may queue an `irq_work`.
 unsafe impl Send for Interrupt {}
 
 impl Interrupt {
-    pub(crate) fn raise(&self) {
-        // SAFETY: By the invariant the work is initialised, and `destroy_cq` waits for it.
-        unsafe { irq_work_queue(self.0) };
+    fn signal(&self) -> &Signal {
+        // SAFETY: By the invariant the CQ is alive.
+        unsafe { &(*self.0).signal }
+    }
+
+    /// Announces a completion. `req_notify_cq` writes and reads the same flags the other way round,
+    /// so one side always sees the other.
+    pub(crate) fn raise_if_armed(&self) {
+        self.signal().pending.store(true, SeqCst);
+        if self.signal().armed.swap(false, SeqCst) {
+            // SAFETY: By the invariant the work is initialised, and `destroy_cq` waits for it.
+            unsafe { irq_work_queue(&raw mut (*self.0).interrupt) };
+        }
+    }
+
+    pub(crate) fn drained(&self) {
+        self.signal().pending.store(false, Relaxed);
     }
 }
 
@@ -154,6 +179,14 @@ unsafe extern "C" fn interrupt(work: *mut irq_work) {
             handler(cq, (*cq).cq_context);
         }
     }
+}
+
+/// # Safety
+///
+/// `cq` is a CQ of one of our devices, and outlives `'a`.
+unsafe fn signal_of<'a>(cq: *mut ib::ib_cq) -> &'a Signal {
+    // SAFETY: Our CQs are `DriverCq`s.
+    unsafe { &(*cq.cast::<DriverCq>()).signal }
 }
 
 /// # Safety
@@ -190,12 +223,8 @@ unsafe extern "C" fn create_cq(
         let mut state = hca.network().state.lock();
         let index = state.cqs.iter().position(Option::is_none).ok_or(ENOSPC)?;
         // INVARIANT: `destroy_cq` takes it out again.
-        let interrupt = Interrupt(&raw mut cq.interrupt);
-        state.cqs[index] = Some(Cq {
-            entries,
-            armed: false,
-            interrupt,
-        });
+        let interrupt = Interrupt(&raw mut *cq);
+        state.cqs[index] = Some(Cq { entries, interrupt });
         cq.index = index as u32;
         Ok(())
     }))
@@ -216,7 +245,7 @@ unsafe extern "C" fn destroy_cq(cq: *mut ib::ib_cq, _: *mut ib::ib_udata) -> c_i
         .and_then(Option::take);
     if let Some(cq) = removed {
         // SAFETY: The work is initialised, and nothing can queue it any more.
-        unsafe { irq_work_sync(cq.interrupt.0) };
+        unsafe { irq_work_sync(&raw mut (*cq.interrupt.0).interrupt) };
     }
     hca.destroyed()
 }

@@ -3,12 +3,13 @@
 //! Posts work requests, and reports their completions.
 
 use super::queue_pair::qp_parts;
-use super::{cq_parts, Ah};
+use super::{cq_parts, signal_of, Ah};
 use crate::abi::GRH_LEN;
-use crate::device::{errno, LOCAL_DMA_LKEY, MAX_SGE};
+use crate::device::{LOCAL_DMA_LKEY, MAX_SGE};
 use crate::queues::{Completion, Receive};
 use crate::wire::{Buffer, SendRequest};
 use core::slice;
+use core::sync::atomic::Ordering::SeqCst;
 use kernel::prelude::*;
 use rdma_bindings as ib;
 
@@ -160,7 +161,10 @@ pub(super) unsafe extern "C" fn poll_cq(
     wcs: *mut ib::ib_wc,
 ) -> c_int {
     // SAFETY: The caller passes a CQ of our device.
-    let (hca, index) = unsafe { cq_parts(cq) };
+    let ((hca, index), signal) = unsafe { (cq_parts(cq), signal_of(cq)) };
+    if !signal.pending.load(SeqCst) {
+        return 0;
+    }
     let mut state = hca.network().state.lock();
     for polled in 0..room {
         let Some((completion, qp)) = state.poll(index) else {
@@ -182,13 +186,10 @@ pub(super) unsafe extern "C" fn req_notify_cq(
     flags: ib::ib_cq_notify_flags,
 ) -> c_int {
     // SAFETY: The caller passes a CQ of our device.
-    let (hca, index) = unsafe { cq_parts(cq) };
-    let mut state = hca.network().state.lock();
-    let Ok(cq) = state.cq(index) else {
-        return errno(Err(EINVAL));
-    };
+    let signal = unsafe { signal_of(cq) };
     // No MAD asks for a solicited event.
-    cq.armed |= flags & ib::IB_CQ_NEXT_COMP != 0;
-    let report_missed = flags & ib::IB_CQ_REPORT_MISSED_EVENTS != 0;
-    (report_missed && cq.entries.len() != 0).into()
+    if flags & ib::IB_CQ_NEXT_COMP != 0 {
+        signal.armed.store(true, SeqCst);
+    }
+    (flags & ib::IB_CQ_REPORT_MISSED_EVENTS != 0 && signal.pending.load(SeqCst)).into()
 }
