@@ -276,7 +276,7 @@ impl<E: Environment> Engine<E> {
             (Packet::Data, ..) => {
                 // A table may take longer to arrive than its request waits. Now and then is enough.
                 if packet.mad.rmpp.segment.get() % 16 == 1 {
-                    transaction.and_then(|index| self.wait_if_idle(index, now));
+                    transaction.and_then(|index| self.prolong(index, now));
                 }
                 Some(Verdict::Segment(Segment {
                     agent: id,

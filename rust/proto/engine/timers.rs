@@ -4,6 +4,7 @@
 
 use super::{transaction::State, Engine, Environment, Outcome};
 use crate::{
+    rmpp::TOTAL_TIME,
     stats::Event,
     store::{hash, Handle},
     Millis,
@@ -59,6 +60,17 @@ impl<E: Environment> Engine<E> {
         let transaction = self.transactions.get(index)?;
         match transaction.state == State::Active && transaction.in_flight == 0 {
             true => self.wait(index, now),
+            false => None,
+        }
+    }
+
+    /// Waits again because a response is arriving, but for no longer than a transfer may take.
+    pub(super) fn prolong(&mut self, index: u32, now: Millis) -> Option<()> {
+        let transaction = self.transactions.get(index)?;
+        let attempts = Millis::from(transaction.retries_used).saturating_add(1);
+        let waited = attempts.saturating_mul(transaction.timeout_ms.into());
+        match now.saturating_sub(transaction.posted) < waited.saturating_add(TOTAL_TIME) {
+            true => self.wait_if_idle(index, now),
             false => None,
         }
     }

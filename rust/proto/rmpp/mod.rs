@@ -5,6 +5,7 @@
 mod reassembler;
 mod sender;
 
+pub(crate) use reassembler::TOTAL_TIME;
 pub use reassembler::{Limits, Message, Reassembler, Reassembly, Segment, Step};
 pub use sender::{Acked, Sender};
 

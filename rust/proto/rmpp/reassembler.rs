@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// A transfer has this long from its first segment.
-const TOTAL_TIME: Millis = 40_000;
+pub(crate) const TOTAL_TIME: Millis = 40_000;
 /// A finished transfer answers duplicates for this long.
 const LINGER_TIME: Millis = 10_000;
 /// The most that a window grows by, and so the most segments that can be early.

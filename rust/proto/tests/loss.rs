@@ -151,7 +151,7 @@ fn a_mebibyte_reaches_a_receiver_that_reports_no_gaps_within_10_s() {
 }
 
 #[test]
-#[ignore = "takes half a minute"]
+#[ignore = "takes 20 s"]
 fn a_mebibyte_arrives_within_10_s_in_every_phase() {
     sweep(0..380, "ours", || Box::new(server().0));
     sweep(0..380, "reticent", || Box::<Reticent>::default());

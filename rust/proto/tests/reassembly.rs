@@ -297,3 +297,14 @@ fn an_endless_message_is_stopped_past_the_largest_payload() {
 fn the_messages_of_a_peer_share_a_limit_in_bytes() {
     assert_eq!(rounds_until_stop(8), Limits::PEER.bytes / FOOTPRINT / 8 + 1);
 }
+
+#[test]
+fn a_peer_that_repeats_a_segment_cannot_keep_a_request_waiting_for_ever() {
+    let (mut node, table) = asking(200);
+    for now in (0..60_000).step_by(50) {
+        node.run_until(now);
+        node.receive(&segment(9, &table, 1));
+    }
+    assert_eq!(node.outcomes(), [Outcome::TimedOut]);
+    assert!(node.done[0].at <= 40_200);
+}
