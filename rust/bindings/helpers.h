@@ -22,6 +22,7 @@ HELPER(u32, end_port, (const struct ib_device *dev), return rdma_end_port(dev))
 HELPER(enum rdma_ah_attr_type, ah_type, (struct ib_device *dev, u32 port), return rdma_ah_find_type(dev, port))
 HELPER(bool, visible, (const struct ib_device *dev), return rdma_dev_access_netns(dev, current->nsproxy->net_ns))
 HELPER(const char *, device_name, (const struct ib_device *dev), return dev_name(&dev->dev))
+HELPER(void *, client_data, (struct ib_device *dev, struct ib_client *client), return ib_get_client_data(dev, client))
 
 /* Verbs */
 HELPER(struct ib_qp *, create_qp, (struct ib_pd *pd, struct ib_qp_init_attr *attr),
@@ -46,8 +47,9 @@ HELPER(struct task_struct *, kthread_create, (int (*body)(void *), void *data, c
 HELPER(void, idle_unless, (const int *flag),
        set_current_state(TASK_IDLE);
        if (!READ_ONCE(*flag) && !kthread_should_stop())
-		schedule();
-       __set_current_state(TASK_RUNNING))
+		return schedule();
+       __set_current_state(TASK_RUNNING);
+       cond_resched())
 HELPER(void, cond_resched, (void), cond_resched())
 HELPER(u64, jiffies, (void), return get_jiffies_64())
 HELPER(void, timer_setup, (struct timer_list *timer, void (*expired)(struct timer_list *)),
@@ -55,11 +57,14 @@ HELPER(void, timer_setup, (struct timer_list *timer, void (*expired)(struct time
 HELPER(void, init_delayed_work, (struct delayed_work *work, work_func_t run), INIT_DELAYED_WORK(work, run))
 HELPER(void, mod_delayed_work, (struct delayed_work *work, unsigned long delay),
        mod_delayed_work(system_dfl_wq, work, delay))
+HELPER(void, queue_delayed_work, (struct delayed_work *work, unsigned long delay),
+       queue_delayed_work(system_dfl_wq, work, delay))
 
 /* The rest */
 HELPER(struct kmem_cache *, cache_create, (const char *name, unsigned int size),
        return kmem_cache_create_usercopy(name, size, 0, 0, 0, size, NULL))
 HELPER(void *, cache_alloc, (struct kmem_cache *cache, gfp_t gfp), return kmem_cache_alloc(cache, gfp))
+HELPER(void, sysfs_attr_init, (struct attribute *attr), sysfs_attr_init(attr))
 HELPER(size_t, index_nospec, (size_t index, size_t size), return array_index_nospec(index, size))
 HELPER(u64, random, (void), return get_random_u64())
 
@@ -67,7 +72,7 @@ HELPER(u64, random, (void), return get_random_u64())
 HELPER(const struct ib_mad_ext_ops *, mad_ext, (void),
        const struct ib_mad_ext_ops *ops = __symbol_get("ib_mad_ext");
        if (ops)
-		symbol_put_addr((void *)ops);
+		__symbol_put("ib_mad_ext");
        return ops)
 
 #undef HELPER

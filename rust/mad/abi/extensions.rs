@@ -1,0 +1,161 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The table of `rdma/ib_mad_ext.h`.
+
+use super::{
+    agent::borrow,
+    exports::{claim_of, into_raw, module_at, qp_of},
+    send::SendBuffer,
+    Handlers,
+};
+use crate::{
+    agent::{Agent, Application, Identity},
+    sys,
+};
+use kernel::prelude::*;
+use mad_proto::{
+    engine::Policy,
+    registration::{Claim, Filter, Role},
+    stats::Reason,
+};
+
+const POLICY_FLAGS: u32 = sys::IB_MAD_REDIRECT | sys::IB_MAD_BACKOFF;
+const ROLE_FLAGS: u32 = sys::IB_MAD_LISTEN | sys::IB_MAD_OVERRIDE;
+const KNOWN_FLAGS: u32 =
+    sys::IB_MAD_USER_RMPP | sys::IB_MAD_LAZY_COMPLETION | ROLE_FLAGS | POLICY_FLAGS;
+
+#[no_mangle]
+static ib_mad_ext: sys::ib_mad_ext_ops = sys::ib_mad_ext_ops {
+    size: size_of::<sys::ib_mad_ext_ops>() as u32,
+    features: sys::IB_MAD_FEATURE_LISTEN
+        | sys::IB_MAD_FEATURE_ATTR_FILTER
+        | sys::IB_MAD_FEATURE_REDIRECT
+        | sys::IB_MAD_FEATURE_BACKOFF,
+    register_agent: Some(register_agent),
+    set_send_policy: Some(set_send_policy),
+    flush_completions: Some(flush_completions),
+    count_drop: Some(count_drop),
+};
+
+fn policy_of(flags: u32, deadline_ms: u32) -> Policy {
+    Policy {
+        redirect: flags & sys::IB_MAD_REDIRECT != 0,
+        back_off: flags & sys::IB_MAD_BACKOFF != 0,
+        deadline_ms,
+    }
+}
+
+/// The claim that a request, a filter and the flags make together.
+fn narrow(
+    request: Option<&sys::ib_mad_reg_req>,
+    filter: Option<&sys::ib_mad_filter>,
+    flags: u32,
+) -> Result<Option<Claim>> {
+    let role = match flags & ROLE_FLAGS {
+        0 => Role::Owner,
+        sys::IB_MAD_LISTEN => Role::Listener,
+        sys::IB_MAD_OVERRIDE => Role::Override,
+        _ => return Err(EINVAL),
+    };
+    let attributes = match filter {
+        None => Filter::default(),
+        Some(filter) if filter.reserved != 0 => return Err(EINVAL),
+        Some(filter) if filter.num_traps != 0 => return Err(EOPNOTSUPP),
+        Some(filter) => (filter.attrs.get(..filter.num_attrs as usize))
+            .and_then(Filter::new)
+            .ok_or(E2BIG)?,
+    };
+    match request {
+        None if role == Role::Owner && attributes.is_empty() => Ok(None),
+        None => Err(EINVAL),
+        Some(request) => Ok(Some(Claim {
+            attributes,
+            role,
+            ..claim_of(request)
+        })),
+    }
+}
+
+/// # Safety
+///
+/// `attributes` must be valid for the size that it starts with, and so must what it points to. The
+/// handlers must be callable until unregistration.
+unsafe extern "C" fn register_agent(
+    device: *mut sys::ib_device,
+    attributes: *const sys::ib_mad_agent_attr,
+) -> *mut sys::ib_mad_agent {
+    // SAFETY: Every version of the struct starts with its size.
+    match (unsafe { *attributes.cast::<u32>() } as usize).cmp(&size_of::<sys::ib_mad_agent_attr>())
+    {
+        core::cmp::Ordering::Less => return EINVAL.to_ptr(),
+        core::cmp::Ordering::Greater => return E2BIG.to_ptr(),
+        core::cmp::Ordering::Equal => {}
+    }
+    // SAFETY: The struct has our size, and the caller vouches for its contents.
+    let (a, request, filter, handlers) = unsafe {
+        let a = &*attributes;
+        let handlers = Handlers::new(a.send_handler, a.recv_handler, a.context);
+        (a, a.req.as_ref(), a.filter.as_ref(), handlers)
+    };
+    let register = || {
+        if a.flags & !KNOWN_FLAGS != 0 {
+            return Err(EINVAL);
+        }
+        Agent::register(&Application {
+            device,
+            port: a.port_num,
+            qp: qp_of(a.qp_type)?,
+            claim: narrow(request, filter, a.flags)?,
+            rmpp_version: a.rmpp_version.try_into()?,
+            flags: a.flags,
+            policy: policy_of(a.flags, 0),
+            lazy: a.flags & sys::IB_MAD_LAZY_COMPLETION != 0,
+            handlers,
+            identity: match a.name {
+                [0, ..] if a.pid == 0 => module_at(handlers.address()),
+                name => Identity { pid: a.pid, name },
+            },
+        })
+    };
+    into_raw(register())
+}
+
+/// # Safety
+///
+/// `buffer` must be alive and not posted.
+unsafe extern "C" fn set_send_policy(
+    buffer: *mut sys::ib_mad_send_buf,
+    flags: u32,
+    deadline_ms: u32,
+) -> c_int {
+    if flags & !POLICY_FLAGS != 0 {
+        return EINVAL.to_errno();
+    }
+    // SAFETY: The buffer is the caller's until it is posted.
+    unsafe { &*buffer.cast::<SendBuffer>() }
+        .policy
+        .set(policy_of(flags, deadline_ms));
+    0
+}
+
+/// # Safety
+///
+/// `agent` must be alive.
+unsafe extern "C" fn flush_completions(agent: *mut sys::ib_mad_agent) {
+    // SAFETY: The caller vouches for the agent.
+    unsafe { borrow(agent) }.qp.flush_completions();
+}
+
+/// # Safety
+///
+/// `agent` must be alive.
+unsafe extern "C" fn count_drop(agent: *mut sys::ib_mad_agent, why: sys::ib_mad_agent_drop) {
+    let reason = match why {
+        sys::IB_MAD_DROP_UNREAD_LIMIT => Reason::UnreadLimit,
+        sys::IB_MAD_DROP_BAD_ADDRESS => Reason::BadAddress,
+        _ => Reason::NoMemory,
+    };
+    // SAFETY: The caller vouches for the agent.
+    let agent = unsafe { borrow(agent) };
+    agent.qp.count_drop(agent.id(), reason);
+}

@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The edge of the C API: the structs that `rdma/ib_mad.h` shares with its users, and its functions.
+
+mod agent;
+mod exports;
+mod extensions;
+mod packet;
+mod posted;
+mod send;
+
+pub(crate) use agent::{CAgent, Handlers};
+pub(crate) use packet::Packet;
+pub(crate) use posted::{complete, Posted, Reroute, Shared, Wire};
+pub(crate) use send::set_switch_port;
+
+use crate::port::Layer;
+use kernel::{error::from_result, prelude::*};
+use rdma::{client::Registration, verbs::Depths};
+
+kernel::sync::global_lock! {
+    // SAFETY: `ib_mad_init` initialises it before anything else in this crate runs.
+    pub(crate) unsafe(uninit) static LAYER: Mutex<Layer> = Layer::new();
+}
+
+extern "C" {
+    static mut ib_mad_send_queue_size: c_int;
+    static mut ib_mad_recv_queue_size: c_int;
+}
+
+/// Starts the layer.
+///
+/// # Safety
+///
+/// ib_core's init function calls this, once.
+#[no_mangle]
+unsafe extern "C" fn ib_mad_init() -> c_int {
+    let parameters = [
+        &raw mut ib_mad_send_queue_size,
+        &raw mut ib_mad_recv_queue_size,
+    ];
+    // SAFETY: The parameters are read-only in sysfs, so nothing else writes them.
+    let [send, receive] = parameters.map(|size| unsafe {
+        *size = (*size).clamp(64, 8192);
+        *size as u32
+    });
+    // SAFETY: This runs once.
+    unsafe { LAYER.init() };
+    from_result(|| {
+        let client =
+            packet::create_caches().and_then(|()| Registration::new(Depths { send, receive }));
+        // SAFETY: Without a client, no packet has been made.
+        let client = client.inspect_err(|_| unsafe { packet::destroy_caches() })?;
+        LAYER.lock().client = Some(client);
+        Ok(0)
+    })
+}
+
+/// Stops the layer.
+///
+/// # Safety
+///
+/// ib_core calls this once after `ib_mad_init` has succeeded, when no other module uses it.
+#[no_mangle]
+unsafe extern "C" fn ib_mad_cleanup() {
+    let client = LAYER.lock().client.take();
+    drop(client);
+    *LAYER.lock() = Layer::new();
+    // SAFETY: Every port is closed, and every module that could hold a packet has gone.
+    unsafe { packet::destroy_caches() };
+}

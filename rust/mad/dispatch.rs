@@ -1,0 +1,298 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The receive path: from a packet to the driver, an agent, a reply, or a counted drop.
+
+use crate::{
+    abi::{self, Packet, Reroute},
+    agent::Agent,
+    listener,
+    qp::MadQp,
+    reply::ReturnPath,
+    HEAP,
+};
+use kernel::{prelude::*, sync::Arc};
+use mad_proto::{
+    engine::{Incoming, Verdict},
+    redirect::Redirect,
+    report::{self, Seen},
+    rmpp::{Segment, Step},
+    smi::{self, Inbound, Node},
+    stats::Reason,
+    store::Handle,
+    trap,
+    wire::{self, class, method, MAD_SIZE, OPA_VERSION},
+    Millis,
+};
+use rdma::{
+    address::Arrival,
+    device::Processed,
+    os::{clock, lease::Lease},
+};
+
+/// What earlier steps have found out about a packet.
+#[derive(Clone, Copy, Default)]
+struct Stage {
+    /// The driver failed on it, so it gets no "unsupported" reply.
+    driver_failed: bool,
+    /// The partition of that reply.
+    reply_pkey_index: u16,
+    reassembled: bool,
+    is_final: bool,
+}
+
+/// The receive path of one QP. It runs on the QP's thread.
+pub(crate) struct Dispatcher {
+    qp: Arc<MadQp>,
+    node: Node,
+    raises_local_traps: bool,
+    /// Where the driver writes its reply.
+    reply: KVec<u8>,
+    /// Allocated when the first Report meets a listener.
+    reports: KVec<Seen>,
+    /// When the reassembler next has work, or earlier.
+    pub(crate) reassembly_deadline: Option<Millis>,
+}
+
+impl Dispatcher {
+    pub(crate) fn new(qp: Arc<MadQp>) -> Result<Self> {
+        Ok(Self {
+            node: qp.port().node(),
+            raises_local_traps: qp.port().raises_local_traps(),
+            reply: KVec::zeroed(qp.port().mad_size(), GFP_KERNEL)?,
+            reports: KVec::new(),
+            reassembly_deadline: None,
+            qp,
+        })
+    }
+
+    /// Takes a packet from the wire.
+    #[inline]
+    pub(crate) fn receive(&mut self, arrival: &Arrival, bytes: &[u8]) {
+        if let Err(reason) = self.try_receive(arrival, bytes) {
+            self.qp.count_drop(0, reason);
+        }
+    }
+
+    /// Gives up on the reassemblies whose time is up, a batch at a time.
+    pub(crate) fn expire(&mut self, now: Millis) {
+        let qp = &self.qp;
+        let mut reassembler = qp.reassembler.lock();
+        for _ in 0..64 {
+            let mut reply = |to: &Packet, control| qp.reply_rmpp(to.arrival(), to.mad(), control);
+            if let Some(agent) = reassembler.expire(now, &mut reply) {
+                qp.count_drop(agent, Reason::RmppExpired);
+            }
+            self.reassembly_deadline = reassembler.next_deadline();
+            if self
+                .reassembly_deadline
+                .is_none_or(|deadline| deadline > now)
+            {
+                break;
+            }
+        }
+    }
+
+    #[inline]
+    fn try_receive(&mut self, arrival: &Arrival, bytes: &[u8]) -> Result<(), Reason> {
+        let (qp, port) = (&self.qp, self.qp.port());
+        let mut packet = Packet::new(port, arrival, bytes).map_err(|_| Reason::NoMemory)?;
+        let header = &packet.mad().header;
+        wire::validate(header, bytes.len(), qp.kind, self.node.is_opa)?;
+        let is_local_trap = self.raises_local_traps && trap::is_local(header, arrival.lid());
+        let mut path = ReturnPath::new(arrival);
+
+        if header.class == class::SM_DIRECTED && !is_local_trap {
+            let number = if self.node.is_switch {
+                arrival.switch_port()
+            } else {
+                port.number()
+            };
+            let route = smi::inbound(packet.mad_mut(), &self.node, number);
+            if let Inbound::Forward(exit) = route.map_err(|_| Reason::BadRoute)? {
+                path.exit_port = exit.into();
+                qp.reply(path, packet.first());
+                return Ok(());
+            }
+        }
+        if is_local_trap {
+            qp.forward_trap(arrival, packet.mad());
+            return Ok(());
+        }
+
+        if self.node.has_sma {
+            self.reply.fill(0);
+        }
+        let done = port.process_mad(port.number(), arrival, packet.bytes(), &mut self.reply);
+        if self.node.is_opa {
+            path.pkey_index = done.pkey_index;
+        }
+        match done.result {
+            Processed::Consumed => {}
+            Processed::Replied => {
+                let is_opa = self.node.is_opa && self.reply.first() == Some(&OPA_VERSION);
+                let len = if is_opa { done.len } else { MAD_SIZE };
+                qp.reply(path, self.reply.get(..len).ok_or(Reason::ReplyFailed)?);
+            }
+            Processed::Passed | Processed::Failed => {
+                let stage = Stage {
+                    driver_failed: done.result == Processed::Failed,
+                    reply_pkey_index: path.pkey_index,
+                    ..Stage::default()
+                };
+                let mut next = Some((packet, stage));
+                while let Some((packet, stage)) = next {
+                    next = self.route(packet, stage);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Asks the engine what a packet is for, and does that. May give back one to ask about next.
+    #[inline]
+    fn route(&mut self, packet: Packet, mut stage: Stage) -> Option<(Packet, Stage)> {
+        let (source, now) = (packet.arrival().source(), clock::now());
+        let incoming = Incoming {
+            mad: packet.mad(),
+            source: &source,
+            reassembled: stage.reassembled,
+            is_final: stage.is_final,
+        };
+        let mut state = self.qp.state.lock();
+        let verdict = state.engine.receive(&incoming, now);
+        let listeners = state.engine.listener_count();
+        let request = match &verdict {
+            Verdict::Response { request, .. } => *request,
+            Verdict::Redirect(request) => Some(*request),
+            _ => None,
+        };
+        let request = request.and_then(|handle| Some(state.engine.buffer(handle)?.share()));
+        drop(state);
+
+        match verdict {
+            Verdict::Consumed => {}
+            Verdict::Response { agent, .. } => agent.c.deliver(packet, request.as_ref()),
+            Verdict::Reply(control) => self.qp.reply_rmpp(packet.arrival(), packet.mad(), control),
+            Verdict::Request(owner) => {
+                let is_whole = stage.reassembled || !packet.mad().is_rmpp();
+                let is_heard =
+                    listeners != 0 && self.tell_listeners(&packet, is_whole, listeners, now);
+                match owner {
+                    Some(owner) => owner.c.deliver(packet, None),
+                    None => self.answer_unowned(packet, is_heard, stage),
+                }
+            }
+            Verdict::Segment(segment) => {
+                stage.reassembled = true;
+                return Some((self.reassemble(packet, segment, now)?, stage));
+            }
+            Verdict::Redirect(handle) => {
+                stage.is_final = true;
+                let is_followed = self.redirect(handle, &request?, &packet).is_ok();
+                return (!is_followed).then_some((packet, stage));
+            }
+        }
+        None
+    }
+
+    #[inline]
+    fn reassemble(&mut self, packet: Packet, segment: Segment, now: Millis) -> Option<Packet> {
+        let (qp, source) = (&self.qp, packet.arrival().source());
+        let mut reply = |to: &Packet, control| qp.reply_rmpp(to.arrival(), to.mad(), control);
+        let is_first = packet.mad().rmpp.segment.get() == 1;
+        let mut reassembler = qp.reassembler.lock();
+        let step = reassembler.receive(&HEAP, packet, &source, segment, now, &mut reply);
+        if is_first || !matches!(step, Step::Kept) {
+            self.reassembly_deadline = reassembler.next_deadline();
+        }
+        match step {
+            Step::Kept => None,
+            Step::Complete(message) => Some(message),
+            Step::Dropped(reason) => {
+                qp.count_drop(segment.agent, reason);
+                None
+            }
+        }
+    }
+
+    #[cold]
+    fn redirect(&self, handle: Handle, request: &abi::Shared, response: &Packet) -> Result {
+        let to = Redirect::parse(response.mad()).ok_or(EINVAL)?;
+        let mut route = Some(Reroute::new(request, response.arrival(), &to)?);
+        // Whichever route is left over is dropped after unlocking.
+        (self.qp.state.lock().engine).redirect(handle, |buffer| buffer.swap_route(&mut route));
+        Ok(())
+    }
+
+    /// Gives the listeners their copies, and tells whether there is one for this request.
+    #[inline(never)]
+    fn tell_listeners(
+        &mut self,
+        packet: &Packet,
+        is_whole: bool,
+        at_most: u32,
+        now: Millis,
+    ) -> bool {
+        let (qp, mad) = (&self.qp, packet.mad());
+        let Ok(mut listeners) = KVVec::<Lease<Agent>>::with_capacity(at_most as usize, GFP_KERNEL)
+        else {
+            qp.count_drop(0, Reason::NoMemory);
+            return false;
+        };
+        let is_report = mad.header.method == method::REPORT;
+        let pkey_index = packet.arrival().pkey_index();
+        let mut is_repeat = None;
+        if is_report && self.reports.is_empty() {
+            // Without the history, listeners only risk hearing a Report twice.
+            let _ = self
+                .reports
+                .resize(Seen::HISTORY, Seen::default(), GFP_KERNEL);
+        }
+        let peer = packet.arrival().source().peer();
+        qp.state
+            .lock()
+            .engine
+            .for_each_listener(mad, pkey_index, |listener| {
+                let repeats =
+                    || is_report && Seen::is_repeat(&mut self.reports, &mad.header, peer, now);
+                // A listener that wants whole messages never sees the packets of a transfer.
+                (is_whole || !listener.has_rmpp)
+                    && !*is_repeat.get_or_insert_with(repeats)
+                    && listeners.push_within_capacity(listener.0.clone()).is_ok()
+            });
+        if is_repeat == Some(true) {
+            qp.count_drop(0, Reason::RepeatedReport);
+        }
+        for listener in listeners {
+            listener::give_copy(&listener, packet);
+        }
+        is_repeat.is_some()
+    }
+
+    /// Answers a request that no agent owns, where the protocol wants an answer.
+    fn answer_unowned(&self, mut packet: Packet, is_heard: bool, stage: Stage) {
+        let header = &mut packet.mad_mut().header;
+        let len = if is_heard && header.method == method::REPORT {
+            report::answer(header);
+            if stage.reassembled {
+                // The answer is one plain packet.
+                packet.mad_mut().rmpp = wire::RmppHeader::default();
+            }
+            Some(packet.first().len())
+        } else {
+            (!stage.driver_failed)
+                .then(|| wire::refuse(header))
+                .flatten()
+        };
+        if !is_heard {
+            self.qp.count_drop(0, Reason::NoAgent);
+        }
+        if let Some(reply) = len.and_then(|len| packet.bytes().get(..len)) {
+            let path = ReturnPath {
+                pkey_index: stage.reply_pkey_index,
+                ..ReturnPath::new(packet.arrival())
+            };
+            self.qp.reply(path, reply);
+        }
+    }
+}

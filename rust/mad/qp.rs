@@ -1,0 +1,202 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the agents of one QP share with its thread.
+//!
+//! Locks are taken in the order of the fields of [`MadQp`]. None is held while a handler runs.
+
+use crate::{
+    abi::{Packet, Posted, Wire},
+    agent::Member,
+    reply::Replier,
+    HEAP,
+};
+use kernel::{
+    alloc::Flags,
+    new_condvar, new_mutex,
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        new_spinlock_irq, Arc, CondVar, Mutex, SpinLockIrq,
+    },
+};
+use mad_proto::{
+    engine::{Config, Engine, Environment, TransactionPage, PAGE_OF_TRANSACTIONS},
+    rmpp::Reassembler,
+    stats::Reason,
+    wire::Qp,
+    Millis,
+};
+use rdma::{
+    device::Port,
+    os::{memory::Kmalloc, random, thread::Waker},
+    verbs::{Depths, QueuePair, SendQueue},
+};
+
+/// An idle QP keeps room for this many transactions.
+const KEPT_CAPACITY: u32 = 1024;
+
+/// The engine's types in the kernel.
+pub(crate) enum Kernel {}
+
+impl Environment for Kernel {
+    type Heap = Kmalloc;
+    type Client = Member;
+    type Buffer = Posted;
+    type Wire = Wire;
+}
+
+/// The state that posting needs, and so that lies under a spinlock.
+pub(crate) struct State {
+    pub(crate) engine: Engine<Kernel>,
+    /// When the thread will next wake by itself.
+    pub(crate) alarm: Millis,
+    /// The send CQ has been armed since it was last polled.
+    pub(crate) send_armed: bool,
+    /// Counts calls of [`MadQp::flush_completions`], and those that the thread has served.
+    pub(crate) flushes_wanted: u64,
+    pub(crate) flushes_done: u64,
+}
+
+/// QP0 or QP1 of a port.
+#[pin_data]
+pub(crate) struct MadQp {
+    #[pin]
+    pub(crate) reassembler: Mutex<Reassembler<Packet, Kmalloc>>,
+    /// `None` while the port opens and closes.
+    #[pin]
+    pub(crate) replier: Mutex<Option<Replier>>,
+    #[pin]
+    pub(crate) state: SpinLockIrq<State>,
+    #[pin]
+    pub(crate) flushed: CondVar,
+    /// The engine's capacity, less the send buffers that exist. So a post always finds room.
+    room: Atomic<u32>,
+    pub(crate) pair: Arc<QueuePair>,
+    pub(crate) kind: Qp,
+    pub(crate) waker: Arc<Waker>,
+}
+
+impl MadQp {
+    #[inline(never)]
+    pub(crate) fn new(
+        pair: Arc<QueuePair>,
+        kind: Qp,
+        queue: SendQueue,
+        depths: Depths,
+        waker: Arc<Waker>,
+    ) -> Result<Arc<Self>> {
+        let config = Config {
+            send_depth: depths.send,
+            receive_depth: depths.receive,
+            seed: random(),
+        };
+        let this = try_pin_init!(Self {
+            reassembler <- new_mutex!(Reassembler::new(depths.receive, random())),
+            replier <- new_mutex!(None),
+            state <- new_spinlock_irq!(State {
+                engine: Engine::new(&HEAP, Wire::new(queue), config).map_err(|_| ENOMEM)?,
+                alarm: Millis::MAX,
+                send_armed: false,
+                flushes_wanted: 0,
+                flushes_done: 0,
+            }),
+            flushed <- new_condvar!(),
+            room: Atomic::new(0),
+            pair,
+            kind,
+            waker,
+        });
+        Arc::try_pin_init(this, GFP_KERNEL)
+    }
+
+    #[inline]
+    pub(crate) fn port(&self) -> &Port {
+        self.pair.port()
+    }
+
+    /// Counts a dropped packet, also against the agent with `id` unless that is 0.
+    #[cold]
+    pub(crate) fn count_drop(&self, id: u32, reason: Reason) {
+        self.state.lock().engine.count_drop(id, reason);
+    }
+
+    /// Takes the room for one send buffer.
+    #[inline]
+    pub(crate) fn reserve(&self, flags: Flags) -> Result {
+        let mut room = self.room.load(Relaxed);
+        loop {
+            let Some(rest) = room.checked_sub(1) else {
+                return self.grow(flags);
+            };
+            match self.room.cmpxchg(room, rest, Relaxed) {
+                Ok(_) => return Ok(()),
+                Err(actual) => room = actual,
+            }
+        }
+    }
+
+    /// Gives back the room of a send buffer.
+    #[inline]
+    pub(crate) fn unreserve(&self) {
+        self.room.add(1, Relaxed);
+    }
+
+    /// Adds a page of room, of which the caller takes one place.
+    #[cold]
+    fn grow(&self, flags: Flags) -> Result {
+        let page = TransactionPage::new(&Kmalloc(flags)).map_err(|_| ENOMEM)?;
+        let mut state = self.state.lock();
+        state.engine.grow(page).map_err(|_| ENOMEM)?;
+        self.room.add(PAGE_OF_TRANSACTIONS as u32 - 1, Relaxed);
+        Ok(())
+    }
+
+    /// Takes away the memory that a burst has left behind, if no send buffer exists.
+    #[inline]
+    pub(crate) fn shrink(&self, state: &mut State) -> Option<impl Sized> {
+        let capacity = state.engine.capacity();
+        let is_unused = capacity > KEPT_CAPACITY
+            && state.engine.outstanding() == 0
+            && self.room.cmpxchg(capacity, 0, Relaxed).is_ok();
+        is_unused.then(|| state.engine.shrink())
+    }
+
+    /// Makes sure that the thread will see to whatever a caller has just done to the engine.
+    #[inline]
+    pub(crate) fn follow_up(&self, state: &mut State, now: Millis) {
+        if state.engine.has_completions() || (state.engine.is_hurried() && state.arm_send()) {
+            self.waker.wake();
+        }
+        let poll = (state.engine.in_flight() != 0).then_some(now);
+        self.set_alarm(state, [poll, state.engine.next_deadline()]);
+    }
+
+    /// Makes the thread wake just after the earliest of `times`, unless it will anyway.
+    #[inline]
+    pub(crate) fn set_alarm<const N: usize>(&self, state: &mut State, times: [Option<Millis>; N]) {
+        let time = (times.into_iter()).fold(Millis::MAX, |min, time| min.min(time.unwrap_or(min)));
+        if time < state.alarm {
+            state.alarm = time;
+            self.waker.wake_after(time);
+        }
+    }
+
+    /// Waits until the thread has polled the send CQ and delivered every completion.
+    pub(crate) fn flush_completions(&self) {
+        let mut state = self.state.lock();
+        state.flushes_wanted = state.flushes_wanted.wrapping_add(1);
+        let ticket = state.flushes_wanted;
+        self.waker.wake();
+        while state.flushes_done < ticket {
+            self.flushed.wait(&mut state);
+        }
+    }
+}
+
+impl State {
+    /// Asks for a wake-up at the next send completion, and tells whether one has been missed.
+    #[inline]
+    pub(crate) fn arm_send(&mut self) -> bool {
+        !core::mem::replace(&mut self.send_armed, true) && self.engine.wire.queue.arm()
+    }
+}

@@ -1,0 +1,254 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! MAD agents, over the API that ib_core exports. They work on the C MAD layer too, where asking
+//! for an extension gives `EOPNOTSUPP`.
+
+mod outgoing;
+mod received;
+mod registration;
+
+pub use outgoing::{Outgoing, Shape};
+pub use received::Received;
+pub use registration::{features, Notices, Registration};
+
+use crate::{
+    address::{Address, Ah, Arrival},
+    device::Port,
+    sys,
+};
+use core::ptr::NonNull;
+use kernel::{prelude::*, sync::Arc};
+use mad_proto::wire::Header;
+
+/// What an agent does with its packets.
+///
+/// The methods may sleep, and may run at the same time as each other. They hold up the other
+/// agents of the QP while they run, and must not wait for a MAD or drop an [`Agent`].
+pub trait Handler: Send + Sync + 'static {
+    /// A MAD has come. If it answers one of the agent's posts, `request` is that post's cookie, and
+    /// [`Self::completed`] follows.
+    fn received(&self, agent: Endpoint<'_>, mad: Received, arrival: &Arrival, request: Option<u64>);
+
+    /// A post has ended.
+    fn completed(&self, _agent: Endpoint<'_>, _end: Completed<'_>) {}
+}
+
+/// The end of a post.
+pub struct Completed<'a> {
+    /// What was given to [`Outgoing::post`].
+    pub cookie: u64,
+    /// The header that was sent.
+    pub header: &'a Header,
+    /// `ETIMEDOUT` if no response or ACK came, `ECANCELED` if the agent is going, `ECONNABORTED` if
+    /// the RMPP transfer was aborted, `ELOOP` after too many redirects, and `ECOMM` if the device
+    /// failed to send it.
+    pub result: Result,
+    /// How many times it was sent again.
+    pub retries: u32,
+}
+
+/// Why an agent discards a MAD.
+#[derive(Clone, Copy)]
+pub enum Discard {
+    /// Its reader is too far behind.
+    UnreadLimit = sys::IB_MAD_DROP_UNREAD_LIMIT as isize,
+    /// Memory ran out.
+    NoMemory = sys::IB_MAD_DROP_NO_MEMORY as isize,
+    /// Its GRH gives no address to reply to.
+    BadAddress = sys::IB_MAD_DROP_BAD_ADDRESS as isize,
+}
+
+/// What the C agent's `context` points to.
+struct Context<H> {
+    port: Port,
+    extensions: Option<&'static sys::ib_mad_ext_ops>,
+    handler: H,
+}
+
+/// A registered agent. Dropping it cancels its posts and waits for its handlers.
+///
+/// # Invariants
+///
+/// `raw` is registered with `context` and the callbacks for `H`.
+pub struct Agent<H: Handler> {
+    raw: NonNull<sys::ib_mad_agent>,
+    context: KBox<Context<H>>,
+}
+
+// SAFETY: The agent API may be called from any thread, and the handler is `Send`.
+unsafe impl<H: Handler> Send for Agent<H> {}
+// SAFETY: The agent API does its own locking, and the handler is `Sync`.
+unsafe impl<H: Handler> Sync for Agent<H> {}
+
+impl<H: Handler> Agent<H> {
+    /// Registers an agent on `port`. The handler may run before this returns.
+    pub fn register(port: &Port, registration: &Registration<'_>, handler: H) -> Result<Self> {
+        let context = Context {
+            port: port.clone(),
+            extensions: registration::extensions(),
+            handler,
+        };
+        let context = KBox::new(context, GFP_KERNEL)?;
+        let callbacks = (Some(Self::on_send as _), Some(Self::on_receive as _));
+        // SAFETY: The callbacks expect this context, which `drop` frees only after unregistering.
+        let raw = unsafe {
+            registration.submit(port, callbacks, (&raw const *context).cast_mut().cast())
+        }?;
+        Ok(Self { raw, context })
+    }
+
+    /// The agent's means of sending.
+    #[inline]
+    pub fn endpoint(&self) -> Endpoint<'_> {
+        self.context.endpoint(self.raw)
+    }
+
+    /// The handler.
+    #[inline]
+    pub fn handler(&self) -> &H {
+        &self.context.handler
+    }
+
+    /// Waits until the completions that the device has reported have reached the handler. Only an
+    /// agent with [`Registration::lazy`] can be behind.
+    pub fn flush_completions(&self) {
+        if let Some(flush) = self
+            .context
+            .extensions
+            .and_then(|ops| ops.flush_completions)
+        {
+            // SAFETY: The agent is registered.
+            unsafe { flush(self.raw.as_ptr()) }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `raw` must be the agent of a callback for `H` that is running while the result is used.
+    #[inline]
+    unsafe fn context<'a>(raw: *mut sys::ib_mad_agent) -> (&'a H, Endpoint<'a>) {
+        // SAFETY: The agent and its context outlive its callbacks.
+        let (raw, context) = unsafe {
+            (
+                NonNull::new_unchecked(raw),
+                &*(*raw).context.cast::<Context<H>>(),
+            )
+        };
+        (&context.handler, context.endpoint(raw))
+    }
+
+    /// # Safety
+    ///
+    /// For the MAD layer alone.
+    unsafe extern "C" fn on_receive(
+        raw: *mut sys::ib_mad_agent,
+        request: *mut sys::ib_mad_send_buf,
+        receive: *mut sys::ib_mad_recv_wc,
+    ) {
+        // SAFETY: The layer hands over `receive`, and keeps `request` alive during the call.
+        let ((handler, endpoint), (mad, arrival)) =
+            unsafe { (Self::context(raw), Received::from_raw(receive)) };
+        // A local SMP comes with its sender's buffer, whoever that is and whatever it holds.
+        let is_answer = !request.is_null() && mad.mad().header.is_response();
+        // SAFETY: As above. Every buffer of this agent was posted by `Outgoing`.
+        let cookie = (is_answer && unsafe { (*request).mad_agent } == raw)
+            .then(|| unsafe { outgoing::cookie(request) });
+        handler.received(endpoint, mad, &arrival, cookie);
+    }
+
+    /// # Safety
+    ///
+    /// For the MAD layer alone.
+    unsafe extern "C" fn on_send(raw: *mut sys::ib_mad_agent, end: *mut sys::ib_mad_send_wc) {
+        // SAFETY: The layer passes a valid completion, and with it hands back a buffer that
+        // `Outgoing` posted.
+        let ((handler, endpoint), status, sent) = unsafe {
+            (
+                Self::context(raw),
+                (*end).status,
+                outgoing::Sent::new((*end).send_buf),
+            )
+        };
+        let result = match status {
+            sys::IB_WC_SUCCESS => Ok(()),
+            sys::IB_WC_RESP_TIMEOUT_ERR => Err(ETIMEDOUT),
+            sys::IB_WC_WR_FLUSH_ERR => Err(ECANCELED),
+            sys::IB_WC_REM_ABORT_ERR => Err(ECONNABORTED),
+            sys::IB_WC_REM_INV_REQ_ERR => Err(ELOOP),
+            _ => Err(ECOMM),
+        };
+        handler.completed(endpoint, sent.completed(result));
+    }
+}
+
+impl<H: Handler> Drop for Agent<H> {
+    fn drop(&mut self) {
+        // SAFETY: The agent is registered. Each unposted buffer borrowed it, so none is left.
+        unsafe { sys::ib_unregister_mad_agent(self.raw.as_ptr()) }
+    }
+}
+
+impl<H> Context<H> {
+    #[inline]
+    fn endpoint(&self, raw: NonNull<sys::ib_mad_agent>) -> Endpoint<'_> {
+        Endpoint {
+            raw,
+            port: &self.port,
+            extensions: self.extensions,
+        }
+    }
+}
+
+/// The sending side of an agent, which its handlers get too.
+///
+/// # Invariants
+///
+/// `raw` is an agent on `port` that is alive for `'a`.
+#[derive(Clone, Copy)]
+pub struct Endpoint<'a> {
+    raw: NonNull<sys::ib_mad_agent>,
+    port: &'a Port,
+    extensions: Option<&'static sys::ib_mad_ext_ops>,
+}
+
+impl<'a> Endpoint<'a> {
+    /// The agent's port.
+    #[inline]
+    pub fn port(self) -> &'a Port {
+        self.port
+    }
+
+    /// The upper half of the TID that brings a response back to this agent.
+    #[inline]
+    pub fn id(self) -> u32 {
+        // SAFETY: The agent is alive, and its id is fixed.
+        unsafe { (*self.raw.as_ptr()).hi_tid }
+    }
+
+    /// Makes an address handle. May sleep.
+    pub fn ah(self, address: &Address) -> Result<Arc<Ah>> {
+        // SAFETY: An agent's QP is in the MAD layer's domain at its port.
+        let ah = unsafe { Ah::new(self.pd(), self.port, address) }?;
+        Ok(Arc::new(ah, GFP_KERNEL)?)
+    }
+
+    /// Makes the address handle for a reply. May sleep.
+    pub fn reply_ah(self, to: &Arrival) -> Result<Arc<Ah>> {
+        // SAFETY: An agent's QP is in the MAD layer's domain at its port.
+        let ah = unsafe { Ah::reply(self.pd(), self.port, to) }?;
+        Ok(Arc::new(ah, GFP_KERNEL)?)
+    }
+
+    /// Counts a MAD that the agent had to discard, where the MAD layer keeps counters.
+    pub fn count_discard(self, why: Discard) {
+        if let Some(count) = self.extensions.and_then(|ops| ops.count_drop) {
+            // SAFETY: The agent is alive.
+            unsafe { count(self.raw.as_ptr(), why as u32) }
+        }
+    }
+
+    fn pd(self) -> *mut sys::ib_pd {
+        // SAFETY: The agent is alive, and so is its QP.
+        unsafe { (*(*self.raw.as_ptr()).qp).pd }
+    }
+}

@@ -1,0 +1,237 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A MAD or an RMPP message on its way out.
+
+use super::{registration::policy_flags, Completed, Endpoint};
+use crate::{address::Ah, sys};
+use core::{
+    mem::ManuallyDrop,
+    ptr::{null_mut, NonNull},
+};
+use kernel::{
+    bindings,
+    error::{from_err_ptr, to_result},
+    prelude::*,
+    sync::Arc,
+};
+use mad_proto::{
+    engine::Policy,
+    wire::{Header, HEADER_SIZE},
+};
+
+// A buffer's two context pointers hold its address handle and a 64-bit cookie.
+static_assert!(size_of::<*mut c_void>() == size_of::<u64>());
+
+/// The size and the receiver of a message.
+#[derive(Clone, Copy)]
+pub struct Shape {
+    /// The remote QP.
+    pub qp: u32,
+    /// The partition.
+    pub pkey_index: u16,
+    /// The base version, which on an OPA port decides the size of a MAD.
+    pub base_version: u8,
+    /// Whether to send it by RMPP.
+    pub rmpp: bool,
+    /// The length of the headers. RMPP repeats these in every segment.
+    pub header_len: usize,
+    /// The length of the data after them.
+    pub data_len: usize,
+    /// Whether its memory counts against the calling task's cgroup.
+    pub accounted: bool,
+}
+
+/// A zeroed message to fill and to post.
+///
+/// # Invariants
+///
+/// `raw` is an unposted buffer of the endpoint's agent, whose `mad` holds at least `len` bytes, and
+/// `len` is at least the size of a [`Header`].
+pub struct Outgoing<'a> {
+    raw: NonNull<sys::ib_mad_send_buf>,
+    len: usize,
+    endpoint: Endpoint<'a>,
+}
+
+impl<'a> Endpoint<'a> {
+    /// Allocates a message. May sleep.
+    #[inline]
+    pub fn create(self, shape: &Shape) -> Result<Outgoing<'a>> {
+        if shape.header_len < HEADER_SIZE {
+            return Err(EINVAL);
+        }
+        let gfp = match shape.accounted {
+            true => bindings::GFP_KERNEL_ACCOUNT,
+            false => bindings::GFP_KERNEL,
+        };
+        let len = shape.header_len.saturating_add(shape.data_len);
+        // The C MAD layer trusts these two to be sane.
+        if shape.header_len >= mad_proto::wire::MAD_SIZE || len > c_int::MAX as usize / 2 {
+            return Err(EINVAL);
+        }
+        // SAFETY: The agent is alive for `'a`, and so outlives the buffer unless that is posted.
+        let raw = from_err_ptr(unsafe {
+            sys::ib_create_send_mad(
+                self.raw.as_ptr(),
+                shape.qp,
+                shape.pkey_index,
+                shape.rmpp.into(),
+                shape.header_len as c_int,
+                shape.data_len as c_int,
+                gfp,
+                shape.base_version,
+            )
+        })?;
+        // INVARIANT: Creation fails unless a plain MAD holds both headers and data.
+        Ok(Outgoing {
+            raw: NonNull::new(raw).ok_or(ENOMEM)?,
+            len: if shape.rmpp { shape.header_len } else { len },
+            endpoint: self,
+        })
+    }
+}
+
+impl Outgoing<'_> {
+    /// The C buffer.
+    #[inline]
+    pub fn as_raw(&self) -> *mut sys::ib_mad_send_buf {
+        self.raw.as_ptr()
+    }
+
+    /// The whole of a plain MAD, or the headers of an RMPP message.
+    #[inline]
+    pub fn bytes(&mut self) -> &mut [u8] {
+        // SAFETY: By the invariant `mad` holds `len` bytes, which are zeroed and ours until posted.
+        unsafe { core::slice::from_raw_parts_mut((*self.as_raw()).mad.cast(), self.len) }
+    }
+
+    /// The common header.
+    #[inline]
+    pub fn header(&mut self) -> &mut Header {
+        // SAFETY: As in `bytes`, and a header has no alignment and no invalid values.
+        unsafe { &mut *(*self.as_raw()).mad.cast() }
+    }
+
+    /// Passes the data of an RMPP message to `fill`, a segment at a time.
+    pub fn fill_segments(&mut self, mut fill: impl FnMut(&mut [u8]) -> Result) -> Result {
+        // SAFETY: By the invariant the buffer is ours.
+        let (count, size, mut left) = unsafe {
+            let raw = self.raw.as_ref();
+            (raw.seg_count, raw.seg_size as usize, raw.data_len as usize)
+        };
+        for number in 1..=count {
+            let len = left.min(size);
+            left = left.saturating_sub(len);
+            // SAFETY: The segment exists and holds `size` bytes, which are ours until posted. The C
+            // MAD layer leaves them uninitialised, so there they are zeroed first.
+            fill(unsafe {
+                let data = sys::ib_get_rmpp_segment(self.as_raw(), number).cast::<u8>();
+                if self.endpoint.extensions.is_none() {
+                    data.write_bytes(0, len);
+                }
+                core::slice::from_raw_parts_mut(data, len)
+            })?;
+            if number % 1024 == 0 {
+                crate::os::task::yield_if_needed();
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits `timeout_ms` for a response to each of 1 + `retries` attempts. The default is to
+    /// expect none. For RMPP, `retries` also counts the attempts at each window.
+    #[inline]
+    pub fn set_timeout(&mut self, timeout_ms: u32, retries: u32) {
+        // SAFETY: By the invariant the buffer is ours.
+        let raw = unsafe { self.raw.as_mut() };
+        (raw.timeout_ms, raw.retries) = (timeout_ms as c_int, retries as c_int);
+    }
+
+    /// Replaces the agent's policy for this request.
+    pub fn set_policy(&mut self, policy: &Policy) -> Result {
+        let set = self.endpoint.extensions.and_then(|ops| ops.set_send_policy);
+        // SAFETY: By the invariant the buffer is unposted.
+        to_result(unsafe {
+            set.ok_or(EOPNOTSUPP)?(self.as_raw(), policy_flags(policy), policy.deadline_ms)
+        })
+    }
+
+    /// Sends the message to `ah`. On success, the handler hears of its end exactly once, with
+    /// `cookie`. May sleep.
+    #[inline]
+    pub fn post(self, ah: Arc<Ah>, cookie: u64) -> Result {
+        if !ah.is_for(self.endpoint.port) {
+            return Err(EINVAL);
+        }
+        let raw = ManuallyDrop::new(self).as_raw();
+        // SAFETY: The buffer is ours until the post succeeds. It keeps the address handle alive
+        // until `Sent` frees both.
+        unsafe {
+            (*raw).ah = ah.as_raw();
+            (*raw).context = [ah.into_raw().cast_mut().cast(), cookie as *mut c_void];
+            to_result(sys::ib_post_send_mad(raw, null_mut())).inspect_err(|_| drop(Sent::new(raw)))
+        }
+    }
+}
+
+impl Drop for Outgoing<'_> {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant the buffer is unposted.
+        unsafe { sys::ib_free_send_mad(self.as_raw()) }
+    }
+}
+
+/// The cookie of a buffer.
+///
+/// # Safety
+///
+/// `raw` must be a live buffer that [`Outgoing::post`] has prepared.
+#[inline]
+pub(super) unsafe fn cookie(raw: *mut sys::ib_mad_send_buf) -> u64 {
+    // SAFETY: The caller vouches for the buffer, whose context no longer changes.
+    let [_, cookie] = unsafe { (*raw).context };
+    cookie as u64
+}
+
+/// A buffer that has come back from a post.
+///
+/// # Invariants
+///
+/// [`Outgoing::post`] has prepared the buffer, and the MAD layer has finished with it.
+pub(super) struct Sent(*mut sys::ib_mad_send_buf);
+
+impl Sent {
+    /// # Safety
+    ///
+    /// The invariant must hold, and the buffer must not be used again.
+    #[inline]
+    pub(super) unsafe fn new(raw: *mut sys::ib_mad_send_buf) -> Self {
+        Self(raw)
+    }
+
+    #[inline]
+    pub(super) fn completed(&self, result: Result) -> Completed<'_> {
+        // SAFETY: By the invariant the buffer is ours, and it was made with room for a header.
+        unsafe {
+            Completed {
+                cookie: cookie(self.0),
+                header: &*(*self.0).mad.cast(),
+                retries: (*self.0).retries as u32,
+                result,
+            }
+        }
+    }
+}
+
+impl Drop for Sent {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: By the invariant the buffer is ours, and its first context is an `Arc<Ah>`. That
+        // goes first, while the buffer still keeps the agent and its port open.
+        unsafe {
+            let [ah, _] = (*self.0).context;
+            drop(Arc::from_raw(ah.cast::<Ah>()));
+            sys::ib_free_send_mad(self.0);
+        }
+    }
+}

@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A MAD or a whole RMPP message that has arrived.
+
+use crate::{address::Arrival, sys};
+use core::ptr::NonNull;
+use kernel::container_of;
+use mad_proto::wire::{class, Mad};
+
+/// A received message. It may be kept after its agent and its device have gone.
+///
+/// # Invariants
+///
+/// This owns the receive. Its list links at least one buffer, each of `mad_seg_size` bytes, which
+/// is at least the size of a [`Mad`].
+pub struct Received(NonNull<sys::ib_mad_recv_wc>);
+
+// SAFETY: A receive may be read and freed from any thread.
+unsafe impl Send for Received {}
+// SAFETY: It never changes.
+unsafe impl Sync for Received {}
+
+impl Received {
+    /// Takes over a receive. Its completion is copied at once: the C MAD layer keeps that of a
+    /// local SMP on its stack.
+    ///
+    /// # Safety
+    ///
+    /// `raw` must be the argument of a receive handler that is still running.
+    #[inline]
+    pub(super) unsafe fn from_raw(raw: *mut sys::ib_mad_recv_wc) -> (Self, Arrival) {
+        // SAFETY: During the handler the completion is valid, and the GRH is null or valid.
+        unsafe {
+            let arrival =
+                Arrival::new(&*(*raw).wc, (*raw).recv_buf.grh.cast::<[u8; 40]>().as_ref());
+            (Self(NonNull::new_unchecked(raw)), arrival)
+        }
+    }
+
+    /// The C receive.
+    #[inline]
+    pub fn as_raw(&self) -> *mut sys::ib_mad_recv_wc {
+        self.0.as_ptr()
+    }
+
+    #[inline]
+    fn raw(&self) -> &sys::ib_mad_recv_wc {
+        // SAFETY: By the invariant the receive is ours.
+        unsafe { self.0.as_ref() }
+    }
+
+    /// The first packet, or the first 256 bytes of it.
+    #[inline]
+    pub fn mad(&self) -> &Mad {
+        // SAFETY: By the invariant the buffer is large enough, and any bytes are a valid `Mad`.
+        unsafe { &*self.raw().recv_buf.__bindgen_anon_1.mad.cast() }
+    }
+
+    /// The length of the message, with its headers counted once.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.raw().mad_len.try_into().unwrap_or(0)
+    }
+
+    /// The size of one packet.
+    #[inline]
+    pub fn packet_size(&self) -> usize {
+        self.raw().mad_seg_size
+    }
+
+    /// The message in pieces: the first packet whole, and then the data of each other one.
+    #[inline]
+    pub fn pieces(&self) -> impl Iterator<Item = &[u8]> {
+        let (head, size) = (&raw const self.raw().rmpp_list, self.packet_size());
+        let headers = class::data_offset(self.mad().header.class);
+        let (mut link, mut skip, mut left) = (self.raw().rmpp_list.next, 0, self.size());
+        core::iter::from_fn(move || {
+            if left == 0 || core::ptr::eq(link, head) {
+                return None;
+            }
+            // SAFETY: By the invariant, every link but the head is in a buffer of `size` bytes.
+            let packet = unsafe {
+                let buffer = container_of!(link, sys::ib_mad_recv_buf, list);
+                link = (*link).next;
+                core::slice::from_raw_parts((*buffer).__bindgen_anon_1.mad.cast::<u8>(), size)
+            };
+            let piece = packet.get(core::mem::replace(&mut skip, headers)..)?;
+            let piece = piece.get(..left).unwrap_or(piece);
+            left = left.saturating_sub(piece.len());
+            Some(piece)
+        })
+    }
+}
+
+impl Drop for Received {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: By the invariant the receive is ours.
+        unsafe { sys::ib_free_recv_mad(self.as_raw()) }
+    }
+}

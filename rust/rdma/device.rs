@@ -1,0 +1,305 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! IB devices and their ports.
+
+use crate::{address::Arrival, os::lease::Lease, sys};
+use core::ptr::{null, NonNull};
+use kernel::{error::to_result, prelude::*};
+use mad_proto::{
+    smi,
+    wire::{Qp, MAD_SIZE, OPA_MAD_SIZE},
+};
+
+/// A registered device. Its removal waits for every [`Lease`] on it, and so for every [`Port`].
+///
+/// # Invariants
+///
+/// The pointer is to a device that has been added to a client, whose `remove` has not returned.
+pub struct Device(NonNull<sys::ib_device>);
+
+// SAFETY: The RDMA core's functions on a device may be called from any thread.
+unsafe impl Send for Device {}
+// SAFETY: As above, and they do their own locking.
+unsafe impl Sync for Device {}
+
+impl Device {
+    /// # Safety
+    ///
+    /// The invariant must hold for as long as the result exists.
+    pub(crate) unsafe fn new(raw: NonNull<sys::ib_device>) -> Self {
+        Self(raw)
+    }
+}
+
+impl Lease<Device> {
+    /// The ports that carry MADs.
+    pub fn mad_ports(&self) -> impl Iterator<Item = Port> + '_ {
+        let raw = self.0.as_ptr();
+        // SAFETY: The device is registered.
+        let numbers = unsafe { sys::rdma_helper_start_port(raw)..=sys::rdma_helper_end_port(raw) };
+        let ports = numbers.map(move |number| {
+            // SAFETY: `port_data` has an entry for each port, fixed since registration.
+            let fixed = unsafe { &(*(*raw).port_data.add(number as usize)).immutable };
+            Port {
+                device: self.clone(),
+                number,
+                capabilities: fixed.core_cap_flags,
+                mad_size: fixed.max_mad_size,
+            }
+        });
+        ports.filter(|port| port.has(sys::RDMA_CORE_CAP_IB_MAD))
+    }
+}
+
+/// A port that carries MADs. It keeps its device from being removed.
+#[derive(Clone)]
+pub struct Port {
+    device: Lease<Device>,
+    number: u32,
+    capabilities: u32,
+    mad_size: u32,
+}
+
+/// What the SM has told a port.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct PortStatus {
+    /// Whether it may carry more than SMPs.
+    pub is_active: bool,
+    /// Its base LID, or 0.
+    pub lid: u32,
+    /// The SM's LID, or 0.
+    pub sm_lid: u32,
+    /// The service level towards the SM.
+    pub sm_sl: u8,
+}
+
+/// What a driver did with a MAD.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Processed {
+    /// Nothing: it is for the agents.
+    Passed,
+    /// It failed. The MAD is for the agents, but gets no "unsupported" reply.
+    Failed,
+    /// It took it.
+    Consumed,
+    /// It wrote a reply.
+    Replied,
+}
+
+/// The outputs of [`Port::process_mad`].
+#[derive(Clone, Copy, Debug)]
+pub struct Processing {
+    /// What the driver did.
+    pub result: Processed,
+    /// The length of the reply, which only an OPA driver sets.
+    pub len: usize,
+    /// The partition of the reply, likewise.
+    pub pkey_index: u16,
+}
+
+impl Port {
+    /// The C device.
+    #[inline]
+    pub fn raw_device(&self) -> *mut sys::ib_device {
+        self.device.0.as_ptr()
+    }
+
+    /// The port number. A switch has only port 0.
+    #[inline]
+    pub fn number(&self) -> u32 {
+        self.number
+    }
+
+    /// The name that the device had when this was called, padded with zeros.
+    pub fn device_name(&self) -> [u8; 64] {
+        // SAFETY: The device is alive. A rename may be under way, which can only mix two names.
+        let mut name = unsafe { (&raw const (*self.raw_device()).name).read_volatile() };
+        let [.., last] = &mut name;
+        *last = 0;
+        name
+    }
+
+    /// The number that netlink knows the device by.
+    pub fn device_index(&self) -> u32 {
+        // SAFETY: The device is alive, and its index is fixed since registration.
+        unsafe { (*self.raw_device()).index }
+    }
+
+    /// The device, for `dev_warn!` and the like.
+    pub fn log(&self) -> &kernel::device::Device {
+        // SAFETY: The device is alive while `self` is, and embeds this one.
+        unsafe {
+            kernel::device::Device::from_raw(
+                (&raw mut (*self.raw_device()).__bindgen_anon_1).cast(),
+            )
+        }
+    }
+
+    #[inline]
+    fn has(&self, capability: u32) -> bool {
+        self.capabilities & capability != 0
+    }
+
+    /// Whether the port has this QP.
+    #[inline]
+    pub fn has_qp(&self, qp: Qp) -> bool {
+        self.has(match qp {
+            Qp::Smi => sys::RDMA_CORE_CAP_IB_SMI,
+            Qp::Gsi => sys::RDMA_CORE_CAP_IB_CM,
+        })
+    }
+
+    /// Whether its subnet has an SA.
+    pub fn has_sa(&self) -> bool {
+        self.has(sys::RDMA_CORE_CAP_IB_SA)
+    }
+
+    /// Whether it is an Omni-Path port.
+    #[inline]
+    pub fn is_opa(&self) -> bool {
+        self.has(sys::RDMA_CORE_CAP_OPA_MAD)
+    }
+
+    /// The size of its largest MAD.
+    #[inline]
+    pub fn mad_size(&self) -> usize {
+        match self.is_opa() {
+            true => OPA_MAD_SIZE,
+            false => MAD_SIZE,
+        }
+    }
+
+    /// Whether the driver agrees with [`Self::mad_size`], as it must for its buffers to fit ours.
+    pub fn has_standard_mad_size(&self) -> bool {
+        self.mad_size as usize == self.mad_size()
+    }
+
+    /// Whether a trap from LID 0 is the device's own, for the MAD layer to take to the SM.
+    ///
+    /// On RoCE every LID is 0. OPA drivers send their own traps, and mlx5's firmware does.
+    pub fn raises_local_traps(&self) -> bool {
+        self.has(sys::RDMA_CORE_CAP_PROT_IB)
+            && !self.is_opa()
+            && self.operations().driver_id != sys::RDMA_DRIVER_MLX5
+    }
+
+    /// The node, as directed routes see it.
+    pub fn node(&self) -> smi::Node {
+        smi::Node {
+            is_switch: self.number == 0,
+            // SAFETY: The device is alive, and its port count is fixed since registration.
+            last_port: unsafe { (*self.raw_device()).phys_port_cnt },
+            has_sma: self.operations().process_mad.is_some(),
+            is_opa: self.is_opa(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn operations(&self) -> &sys::ib_device_ops {
+        // SAFETY: The device is alive, and its operations are fixed since registration.
+        unsafe { &(*self.raw_device()).ops }
+    }
+
+    /// Whether the calling task's network namespace can see the device.
+    pub fn is_visible(&self) -> bool {
+        // SAFETY: The device is alive.
+        unsafe { sys::rdma_helper_visible(self.raw_device()) }
+    }
+
+    /// Asks the driver for the port's state. May sleep.
+    pub fn status(&self) -> Result<PortStatus> {
+        let mut attributes: sys::ib_port_attr = pin_init::zeroed();
+        // SAFETY: The device is alive, and `attributes` is valid to write.
+        to_result(unsafe {
+            sys::ib_query_port(self.raw_device(), self.number, &raw mut attributes)
+        })?;
+        Ok(PortStatus {
+            is_active: attributes.state == sys::IB_PORT_ACTIVE,
+            lid: attributes.lid,
+            sm_lid: attributes.sm_lid,
+            sm_sl: attributes.sm_sl,
+        })
+    }
+
+    /// How many low bits of its LID select a path.
+    pub fn lmc(&self) -> u8 {
+        let mut lmc = 0;
+        // SAFETY: The device is alive, and `lmc` is valid to write.
+        unsafe { sys::ib_get_cached_lmc(self.raw_device(), self.number, &raw mut lmc) };
+        lmc
+    }
+
+    /// The index of a partition in the port's table. A full membership goes before a limited one.
+    pub fn pkey_index(&self, pkey: u16) -> Result<u16> {
+        let mut index = 0;
+        // SAFETY: The device is alive, and `index` is valid to write.
+        to_result(unsafe {
+            sys::ib_find_cached_pkey(self.raw_device(), self.number, pkey, &raw mut index)
+        })?;
+        Ok(index)
+    }
+
+    /// Sets or clears the capability that announces a subnet manager. May sleep.
+    pub fn set_is_sm(&self, is_sm: bool) -> Result {
+        let mut change: sys::ib_port_modify = pin_init::zeroed();
+        match is_sm {
+            true => change.set_port_cap_mask = sys::IB_PORT_SM as u32,
+            false => change.clr_port_cap_mask = sys::IB_PORT_SM as u32,
+        }
+        // SAFETY: The device is alive, and `change` is valid.
+        to_result(unsafe {
+            sys::ib_modify_port(self.raw_device(), self.number, 0, &raw mut change)
+        })
+    }
+
+    /// Offers a MAD to the driver, as arriving by port `number`. May sleep.
+    ///
+    /// Both buffers must hold [`Self::mad_size`] bytes. `reply` should be zeroed.
+    #[inline]
+    pub fn process_mad(
+        &self,
+        number: u32,
+        arrival: &Arrival,
+        mad: &[u8],
+        reply: &mut [u8],
+    ) -> Processing {
+        let mut out = Processing {
+            result: Processed::Passed,
+            len: self.mad_size(),
+            pkey_index: arrival.pkey_index(),
+        };
+        let Some(process) = self.operations().process_mad else {
+            return out;
+        };
+        let exists = number == self.number || (self.number == 0 && number <= self.node().last_port);
+        if mad.len().min(reply.len()) < out.len || !exists {
+            out.result = Processed::Failed;
+            return out;
+        }
+        out.pkey_index = 0;
+        let (wc, grh) = arrival.as_raw();
+        // SAFETY: The port exists, the buffers have the size that the driver expects, and the
+        // other pointers are to live values.
+        let result = unsafe {
+            process(
+                self.raw_device(),
+                0,
+                number,
+                wc,
+                if arrival.is_local() { null() } else { grh },
+                mad.as_ptr().cast(),
+                reply.as_mut_ptr().cast(),
+                &raw mut out.len,
+                &raw mut out.pkey_index,
+            )
+        };
+        let has = |bit| result as u32 & bit != 0;
+        out.result = match () {
+            () if !has(sys::IB_MAD_RESULT_SUCCESS) => Processed::Failed,
+            () if has(sys::IB_MAD_RESULT_CONSUMED) => Processed::Consumed,
+            () if has(sys::IB_MAD_RESULT_REPLY) => Processed::Replied,
+            () => Processed::Passed,
+        };
+        out
+    }
+}

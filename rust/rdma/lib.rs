@@ -1,0 +1,29 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Safe abstractions over the RDMA core, for the MAD layer and for its users.
+//!
+//! A ULP implements [`client::Client`] to hear of devices, and registers an [`agent::Agent`] on each
+//! [`device::Port`] that it wants. [`verbs`] is for the MAD layer itself, and [`os`] holds what the
+//! `kernel` crate still lacks.
+//!
+//! Every module links its own copy of this crate. So it keeps no state of its own, and calls only
+//! what ib_core exports.
+
+#![deny(
+    clippy::arithmetic_side_effects,
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::unwrap_used
+)]
+
+pub mod address;
+pub mod agent;
+pub mod client;
+pub mod device;
+pub mod os;
+pub mod verbs;
+
+use rdma_bindings as sys;
+
+const __LOG_PREFIX: &[u8] = b"rdma\0";

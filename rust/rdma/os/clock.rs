@@ -1,0 +1,24 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The tick counter, in milliseconds. It is coarse, but costs one load.
+
+use crate::sys;
+use mad_proto::Millis;
+
+const HZ: u64 = kernel::bindings::CONFIG_HZ as u64;
+
+/// How far [`now`] can lag behind the true time.
+pub const TICK: Millis = 1000u64.div_ceil(HZ);
+
+/// The time of the latest tick.
+#[inline]
+pub fn now() -> Millis {
+    // SAFETY: `get_jiffies_64` may be called in any context.
+    unsafe { sys::rdma_helper_jiffies() }.wrapping_mul(1000) / HZ
+}
+
+/// `time` in ticks, rounded up.
+#[inline]
+pub(super) fn ticks(time: Millis) -> usize {
+    time.saturating_mul(HZ).div_ceil(1000) as usize
+}

@@ -1,0 +1,79 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Allocation: a heap for the protocol's tables, slab caches, and gfp masks from C.
+
+use crate::sys;
+use core::ptr::{null_mut, NonNull};
+use kernel::{
+    alloc::Flags,
+    bindings,
+    prelude::*,
+    sync::atomic::{Atomic, Relaxed},
+};
+use mad_proto::store::{Heap, NoMemory};
+
+/// `kmalloc` with these flags.
+#[derive(Clone, Copy)]
+pub struct Kmalloc(pub Flags);
+
+impl Heap for Kmalloc {
+    type Box<T> = KBox<T>;
+
+    fn array<T: Default, const N: usize>(&self) -> Result<KBox<[T; N]>, NoMemory> {
+        // Built in place, since a page does not belong on the stack.
+        let array =
+            pin_init::init_array_from_fn::<_, N, T, core::convert::Infallible>(|_| T::default());
+        KBox::init(array, self.0).map_err(|_| NoMemory)
+    }
+}
+
+/// The flags for a gfp mask that a C caller passed.
+#[inline]
+pub fn flags_from_gfp(gfp: bindings::gfp_t) -> Flags {
+    // SAFETY: `Flags` wraps one gfp mask and has its size, so it has its layout and no other bits.
+    unsafe { core::mem::transmute::<bindings::gfp_t, Flags>(gfp) }
+}
+
+/// A slab cache for a `static`. Its objects may be copied to and from userspace, and are freed by
+/// `kfree`.
+pub struct Cache(Atomic<*mut bindings::kmem_cache>);
+
+impl Default for Cache {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Cache {
+    /// A cache that is yet to be created.
+    pub const fn new() -> Self {
+        Self(Atomic::new(null_mut()))
+    }
+
+    /// Creates the cache, for objects of `size` bytes aligned to 8.
+    pub fn create(&self, name: &'static CStr, size: usize) -> Result {
+        // SAFETY: `name` is a C string.
+        let cache = unsafe { sys::rdma_helper_cache_create(name.as_char_ptr(), size.try_into()?) };
+        self.0.store(cache, Relaxed);
+        NonNull::new(cache).map(drop).ok_or(ENOMEM)
+    }
+
+    /// Destroys the cache, if it exists.
+    ///
+    /// # Safety
+    ///
+    /// Its objects must all be freed, and no [`Self::allocate`] may be running.
+    pub unsafe fn destroy(&self) {
+        // SAFETY: The pointer is null, or is a cache that the caller promises is unused.
+        unsafe { bindings::kmem_cache_destroy(self.0.xchg(null_mut(), Relaxed)) }
+    }
+
+    /// Allocates an uninitialised object. May sleep.
+    #[inline]
+    pub fn allocate(&self) -> Result<NonNull<u8>> {
+        let cache = NonNull::new(self.0.load(Relaxed)).ok_or(ENOMEM)?;
+        // SAFETY: The cache was created, and `destroy` does not run beside this.
+        let object = unsafe { sys::rdma_helper_cache_alloc(cache.as_ptr(), bindings::GFP_KERNEL) };
+        NonNull::new(object.cast()).ok_or(ENOMEM)
+    }
+}

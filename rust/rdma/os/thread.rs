@@ -1,0 +1,149 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A kernel thread that sleeps until it is woken or an alarm rings.
+
+use super::{clock, task};
+use crate::sys;
+use core::ptr::NonNull;
+use kernel::{
+    bindings, container_of,
+    error::from_err_ptr,
+    prelude::*,
+    sync::{
+        aref::ARef,
+        atomic::{Atomic, Full},
+        Arc, SetOnce,
+    },
+    task::Task,
+    types::Opaque,
+};
+use mad_proto::Millis;
+
+/// Wakes a [`Thread`], from any context. Dropping the last reference may wait for the alarm.
+#[pin_data(PinnedDrop)]
+pub struct Waker {
+    pending: Atomic<i32>,
+    task: SetOnce<ARef<Task>>,
+    #[pin]
+    alarm: Opaque<bindings::timer_list>,
+}
+
+// SAFETY: Timer functions may be called from any thread, and lock the timer themselves.
+unsafe impl Send for Waker {}
+// SAFETY: As above.
+unsafe impl Sync for Waker {}
+
+impl Waker {
+    /// Makes a waker. Its thread will run once as soon as it exists.
+    pub fn new() -> Result<Arc<Self>> {
+        let waker = pin_init!(Self {
+            pending: Atomic::new(1),
+            task: SetOnce::new(),
+            // SAFETY: `ffi_init` passes the pinned place of the timer.
+            alarm <- Opaque::ffi_init(|timer| unsafe {
+                sys::rdma_helper_timer_setup(timer, Some(Self::ring))
+            }),
+        });
+        Arc::pin_init(waker, GFP_KERNEL)
+    }
+
+    /// Makes the thread run once more.
+    #[inline]
+    pub fn wake(&self) {
+        if self.pending.xchg(1, Full) == 0 {
+            self.task.as_ref().inspect(|task| task.wake_up());
+        }
+    }
+
+    /// Sets the alarm to ring once the clock has passed `time`.
+    pub fn wake_after(&self, time: Millis) {
+        // SAFETY: The timer was set up in `new`.
+        unsafe { bindings::mod_timer(self.alarm.get(), clock::ticks(time)) };
+    }
+
+    /// # Safety
+    ///
+    /// `timer` must be the `alarm` of a live `Waker`.
+    unsafe extern "C" fn ring(timer: *mut bindings::timer_list) {
+        // SAFETY: Dropping a waker waits for this function.
+        unsafe { &*container_of!(Opaque::cast_from(timer), Self, alarm) }.wake();
+    }
+}
+
+#[pinned_drop]
+impl PinnedDrop for Waker {
+    fn drop(self: Pin<&mut Self>) {
+        // SAFETY: The timer was set up in `new`.
+        unsafe { bindings::timer_shutdown_sync(self.alarm.get()) };
+    }
+}
+
+/// What a [`Thread`] does when woken.
+pub trait Job: Send + 'static {
+    /// Does a bounded amount of work, and tells whether more is waiting.
+    fn run(&mut self) -> bool;
+}
+
+/// A running thread. Dropping it stops the thread, and then drops the job.
+///
+/// # Invariants
+///
+/// `state` comes from a `KBox`, and only `task` uses it until that is stopped.
+pub struct Thread<J: Job> {
+    task: ARef<Task>,
+    state: NonNull<(Arc<Waker>, J)>,
+}
+
+// SAFETY: The job is `Send`.
+unsafe impl<J: Job> Send for Thread<J> {}
+// SAFETY: A shared reference gives access to nothing.
+unsafe impl<J: Job> Sync for Thread<J> {}
+
+impl<J: Job> Thread<J> {
+    /// Starts a thread. An `urgent` one has the priority of a `WQ_HIGHPRI` worker.
+    pub fn spawn(name: &CStr, urgent: bool, waker: &Arc<Waker>, job: J) -> Result<Self> {
+        let mut state = KBox::new((waker.clone(), job), GFP_KERNEL)?;
+        let data = (&raw mut *state).cast();
+        // SAFETY: `name` is a C string. The thread does not start until it is woken below.
+        let task = from_err_ptr(unsafe {
+            sys::rdma_helper_kthread_create(Some(Self::main), data, name.as_char_ptr())
+        })?;
+        if urgent {
+            // SAFETY: The task exists until it is stopped.
+            unsafe { bindings::set_user_nice(task, bindings::MIN_NICE as c_long) };
+        }
+        // SAFETY: As above, and `Task` is a transparent wrapper.
+        let task = ARef::from(unsafe { &*task.cast::<Task>() });
+        let state = KBox::leak(state).into();
+        waker.task.populate(task.clone());
+        task.wake_up();
+        Ok(Self { task, state })
+    }
+
+    /// # Safety
+    ///
+    /// `state` must be the `state` of the `Thread` whose task is calling.
+    unsafe extern "C" fn main(state: *mut c_void) -> c_int {
+        // SAFETY: By the invariant, this task alone uses the state until it has returned.
+        let (waker, job) = unsafe { &mut *state.cast::<(Arc<Waker>, J)>() };
+        // SAFETY: This is a kthread.
+        while !unsafe { bindings::kthread_should_stop() } {
+            waker.pending.xchg(0, Full);
+            match job.run() {
+                true => task::yield_if_needed(),
+                // SAFETY: This is a kthread, and the flag is only ever accessed atomically.
+                false => unsafe { sys::rdma_helper_idle_unless(waker.pending.as_ptr()) },
+            }
+        }
+        0
+    }
+}
+
+impl<J: Job> Drop for Thread<J> {
+    fn drop(&mut self) {
+        // SAFETY: The task is a kthread that runs until it is stopped.
+        unsafe { bindings::kthread_stop(self.task.as_ptr()) };
+        // SAFETY: By the invariant, the state is a box that nothing uses any more.
+        drop(unsafe { KBox::from_raw(self.state.as_ptr()) });
+    }
+}

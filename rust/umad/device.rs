@@ -1,0 +1,185 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The nodes of each port, and what happens to open files when a device goes.
+
+use crate::{
+    file::UmadFile,
+    issm::{IssmFile, SmSeat},
+    sys,
+};
+use kernel::{
+    bitmap::BitmapVec,
+    new_mutex,
+    prelude::*,
+    str::CString,
+    sync::{Arc, Mutex},
+};
+use mad_proto::wire::Qp;
+use rdma::{
+    client::{Client, Slot},
+    device::{Device, Port},
+    os::{
+        cdev::{Class, Node, Region},
+        fops::Operations,
+        lease::Lease,
+    },
+};
+
+const CLASS: &CStr = c"infiniband_mad";
+const MAJOR: u32 = 231;
+/// The ports that get minors under [`MAJOR`], and the rest. Each takes one for umad and one for issm.
+const FIXED_PORTS: u32 = 64;
+const DYNAMIC_PORTS: u32 = 8192 - FIXED_PORTS;
+
+/// Hands out the N of `umadN`, and the device numbers that go with it.
+#[pin_data]
+pub(crate) struct Numbering {
+    class: Arc<Class>,
+    fixed: Region,
+    dynamic: Region,
+    #[pin]
+    used: Mutex<BitmapVec>,
+}
+
+impl Numbering {
+    pub(crate) fn new() -> Result<Arc<Self>> {
+        let this = try_pin_init!(Self {
+            fixed: Region::new(CLASS, Some(MAJOR), 2 * FIXED_PORTS)?,
+            dynamic: Region::new(CLASS, None, 2 * DYNAMIC_PORTS)?,
+            class: Arc::new(Class::new(CLASS, sys::IB_USER_MAD_ABI_VERSION)?, GFP_KERNEL)?,
+            used <- new_mutex!(BitmapVec::new((FIXED_PORTS + DYNAMIC_PORTS) as usize, GFP_KERNEL)?),
+        });
+        Arc::try_pin_init(this, GFP_KERNEL)
+    }
+}
+
+/// The N of one port, which is free again when this is dropped.
+struct Number {
+    value: u32,
+    numbering: Arc<Numbering>,
+}
+
+impl Number {
+    fn take(numbering: &Arc<Numbering>) -> Result<Self> {
+        let mut used = numbering.used.lock();
+        let value = used.next_zero_bit(0).ok_or(ENOSPC)?;
+        used.set_bit(value);
+        Ok(Self {
+            value: value as u32,
+            numbering: numbering.clone(),
+        })
+    }
+
+    /// Creates the node whose name starts with `prefix`, in the first or the `second` half of a region.
+    fn node<T: Operations>(
+        &self,
+        prefix: &str,
+        second: bool,
+        port: &Port,
+        shared: Arc<T::Node>,
+    ) -> Result<Node<T>> {
+        let (region, ports, minor) = match self.value.checked_sub(FIXED_PORTS) {
+            None => (&self.numbering.fixed, FIXED_PORTS, self.value),
+            Some(minor) => (&self.numbering.dynamic, DYNAMIC_PORTS, minor),
+        };
+        let number = region.number(minor.saturating_add(if second { ports } else { 0 }))?;
+        let name = CString::try_from_fmt(fmt!("{}{}", prefix, self.value))?;
+        Node::new(&self.numbering.class, port, &name, number, shared)
+    }
+}
+
+impl Drop for Number {
+    fn drop(&mut self) {
+        self.numbering.used.lock().clear_bit(self.value as usize);
+    }
+}
+
+/// The port behind a umad node, until it is removed, and the files that are open on it.
+pub(crate) struct OpenFiles {
+    pub(crate) port: Option<Port>,
+    pub(crate) files: KVVec<Arc<UmadFile>>,
+}
+
+/// What the nodes of a port share with its files. Dropping it cuts them off from the port.
+struct Attachment {
+    files: Arc<Mutex<OpenFiles>>,
+    seat: Arc<SmSeat>,
+}
+
+impl Drop for Attachment {
+    fn drop(&mut self) {
+        self.seat.remove();
+        let mut open = self.files.lock();
+        open.port = None;
+        let files = core::mem::take(&mut open.files);
+        drop(open);
+        files.iter().for_each(|file| file.shut());
+    }
+}
+
+/// Dropped in the order of its fields: the nodes first, so that no file opens on a dying port.
+struct UmadPort {
+    port: u32,
+    issm: Option<Node<IssmFile>>,
+    umad: Node<UmadFile>,
+    _attachment: Attachment,
+    _number: Number,
+}
+
+impl UmadPort {
+    fn new(numbering: &Arc<Numbering>, port: &Port) -> Result<Self> {
+        let number = Number::take(numbering)?;
+        let files = OpenFiles {
+            port: Some(port.clone()),
+            files: KVVec::new(),
+        };
+        let attachment = Attachment {
+            files: Arc::pin_init(new_mutex!(files), GFP_KERNEL)?,
+            seat: SmSeat::new(port)?,
+        };
+        let issm = || number.node("issm", true, port, attachment.seat.clone());
+        Ok(Self {
+            port: port.number(),
+            umad: number.node("umad", false, port, attachment.files.clone())?,
+            issm: port.has_qp(Qp::Smi).then(issm).transpose()?,
+            _attachment: attachment,
+            _number: number,
+        })
+    }
+}
+
+/// The module's state for one device.
+pub(crate) struct UmadDevice(KVec<UmadPort>);
+
+impl Client for UmadDevice {
+    const NAME: &'static CStr = c"umad";
+    const ALIAS: Option<&'static CStr> = Some(c"issm");
+    const ABI_VERSION: Option<u64> = Some(sys::IB_USER_MAD_ABI_VERSION as u64);
+
+    type Context = Arc<Numbering>;
+
+    fn slot() -> &'static Slot<Self> {
+        static SLOT: Slot<UmadDevice> = Slot::new();
+        &SLOT
+    }
+
+    fn add(numbering: &Arc<Numbering>, device: &Lease<Device>) -> Result<Self> {
+        let mut ports = KVec::new();
+        for port in device.mad_ports() {
+            ports.push(UmadPort::new(numbering, &port)?, GFP_KERNEL)?;
+        }
+        (!ports.is_empty()).then_some(Self(ports)).ok_or(EOPNOTSUPP)
+    }
+
+    fn char_device(&self, port: u32, is_issm: bool) -> Result<&kernel::device::Device> {
+        let port = self
+            .0
+            .iter()
+            .find(|own| own.port == port)
+            .ok_or(EOPNOTSUPP)?;
+        match is_issm {
+            true => port.issm.as_ref().map(Node::device).ok_or(EOPNOTSUPP),
+            false => Ok(port.umad.device()),
+        }
+    }
+}
