@@ -48,7 +48,7 @@ impl Environment for Kernel {
 /// The state that posting needs, and so that lies under a spinlock.
 pub(crate) struct State {
     pub(crate) engine: Engine<Kernel>,
-    /// When the thread will next wake by itself.
+    /// By when the thread will wake by itself.
     pub(crate) alarm: Millis,
     /// The send CQ has been armed since it was last polled.
     pub(crate) send_armed: bool,
@@ -147,7 +147,8 @@ impl MadQp {
         let page = TransactionPage::new(&Kmalloc(flags)).map_err(|_| ENOMEM)?;
         let mut state = self.state.lock();
         state.engine.grow(page).map_err(|_| ENOMEM)?;
-        self.room.add(PAGE_OF_TRANSACTIONS as u32 - 1, Relaxed);
+        self.room
+            .add(const { PAGE_OF_TRANSACTIONS as u32 - 1 }, Relaxed);
         Ok(())
     }
 
@@ -177,7 +178,7 @@ impl MadQp {
         let time = (times.into_iter()).fold(Millis::MAX, |min, time| min.min(time.unwrap_or(min)));
         if time < state.alarm {
             state.alarm = time;
-            self.waker.wake_after(time);
+            self.waker.set_alarm(time);
         }
     }
 

@@ -164,7 +164,7 @@ impl Worker {
                 .iter()
                 .flatten()
                 .any(|&at| at <= passed);
-        if state.alarm <= now {
+        if !qp.waker.has_alarm() {
             state.alarm = Millis::MAX;
         }
         let reset = self.is_broken.then(|| self.next_reset.max(now));

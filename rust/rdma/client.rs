@@ -129,8 +129,8 @@ impl<T: Client> Registration<T> {
             // SAFETY: The context does not change while the client is registered.
             let context = unsafe { &*slot.context.get() }.as_ref().ok_or(ENODEV)?;
             // SAFETY: The owner is dropped before `remove` returns, or before this fails.
-            let device =
-                Owner::new::<Error>(Ok(unsafe { Device::new(NonNull::new(raw).ok_or(ENODEV)?) }))?;
+            let device = unsafe { Device::new(NonNull::new(raw).ok_or(ENODEV)?) };
+            let device = Owner::new::<Error>(Ok(device))?;
             let added = Added {
                 client: T::add(context, &device)?,
                 _device: device,

@@ -243,8 +243,8 @@ impl Port {
     pub fn set_is_sm(&self, is_sm: bool) -> Result {
         let mut change: sys::ib_port_modify = pin_init::zeroed();
         match is_sm {
-            true => change.set_port_cap_mask = sys::IB_PORT_SM as u32,
-            false => change.clr_port_cap_mask = sys::IB_PORT_SM as u32,
+            true => change.set_port_cap_mask = sys::IB_PORT_SM,
+            false => change.clr_port_cap_mask = sys::IB_PORT_SM,
         }
         // SAFETY: The device is alive, and `change` is valid.
         to_result(unsafe {

@@ -26,8 +26,11 @@ static PLAIN: Cache = Cache::new();
 static LARGE: Cache = Cache::new();
 
 pub(super) fn create_caches() -> Result {
-    PLAIN.create(c"ib_mad_packet", size_of::<Head>() + MAD_SIZE)?;
-    LARGE.create(c"ib_mad_opa_packet", size_of::<Head>() + OPA_MAD_SIZE)
+    PLAIN.create(c"ib_mad_packet", const { size_of::<Head>() + MAD_SIZE })?;
+    LARGE.create(
+        c"ib_mad_opa_packet",
+        const { size_of::<Head>() + OPA_MAD_SIZE },
+    )
 }
 
 /// # Safety

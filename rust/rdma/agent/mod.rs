@@ -89,7 +89,8 @@ impl<H: Handler> Agent<H> {
             handler,
         };
         let context = KBox::new(context, GFP_KERNEL)?;
-        let callbacks = (Some(Self::on_send as _), Some(Self::on_receive as _));
+        let callbacks: (sys::ib_mad_send_handler, sys::ib_mad_recv_handler) =
+            (Some(Self::on_send), Some(Self::on_receive));
         // SAFETY: The callbacks expect this context, which `drop` frees only after unregistering.
         let raw = unsafe {
             registration.submit(port, callbacks, (&raw const *context).cast_mut().cast())
@@ -151,8 +152,9 @@ impl<H: Handler> Agent<H> {
         // A local SMP comes with its sender's buffer, whoever that is and whatever it holds.
         let is_answer = !request.is_null() && mad.mad().header.is_response();
         // SAFETY: As above. Every buffer of this agent was posted by `Outgoing`.
-        let cookie = (is_answer && unsafe { (*request).mad_agent } == raw)
-            .then(|| unsafe { outgoing::cookie(request) });
+        let cookie = unsafe {
+            (is_answer && (*request).mad_agent == raw).then(|| outgoing::cookie(request))
+        };
         handler.received(endpoint, mad, &arrival, cookie);
     }
 

@@ -19,6 +19,9 @@ use kernel::{
 };
 use mad_proto::Millis;
 
+/// The kernel's timers are exact to the tick for waits below this.
+const EXACT_TICKS: usize = 60;
+
 /// Wakes a [`Thread`], from any context. Dropping the last reference may wait for the alarm.
 #[pin_data(PinnedDrop)]
 pub struct Waker {
@@ -55,10 +58,21 @@ impl Waker {
         }
     }
 
-    /// Sets the alarm to ring once the clock has passed `time`.
-    pub fn wake_after(&self, time: Millis) {
+    /// Sets the alarm to ring no later than a tick after `time`. A distant one rings early, because
+    /// the kernel would otherwise let it slip by up to an eighth of the wait.
+    pub fn set_alarm(&self, time: Millis) {
+        let (now, due) = (clock::ticks(clock::now()), clock::ticks(time));
+        let wait = due.saturating_sub(now);
+        let early = if wait < EXACT_TICKS { 0 } else { wait / 4 };
         // SAFETY: The timer was set up in `new`.
-        unsafe { bindings::mod_timer(self.alarm.get(), clock::ticks(time)) };
+        unsafe { bindings::mod_timer(self.alarm.get(), due.saturating_sub(early)) };
+    }
+
+    /// Whether the alarm is set, and has yet to ring.
+    #[inline]
+    pub fn has_alarm(&self) -> bool {
+        // SAFETY: The timer is initialised. This is `timer_pending`, which is a `READ_ONCE` too.
+        !unsafe { (&raw const (*self.alarm.get()).entry.pprev).read_volatile() }.is_null()
     }
 
     /// # Safety

@@ -131,11 +131,12 @@ impl Cq {
     /// Takes completions, and tells how many.
     #[inline]
     fn poll(&self, port: &Port, into: &mut [sys::ib_wc; BATCH]) -> usize {
-        let poll = port.operations().poll_cq;
+        let Some(poll) = port.operations().poll_cq else {
+            return 0;
+        };
         // SAFETY: The CQ is this port's, and `into` has room for `BATCH` completions.
-        let count =
-            poll.map(|f| unsafe { f(self.raw.as_ptr(), BATCH as c_int, into.as_mut_ptr()) });
-        count.and_then(|count| count.try_into().ok()).unwrap_or(0)
+        let count = unsafe { poll(self.raw.as_ptr(), BATCH as c_int, into.as_mut_ptr()) };
+        count.try_into().unwrap_or(0)
     }
 
     /// Asks for a wake-up at the next completion, and tells whether one has been missed.
