@@ -56,6 +56,7 @@ fn process(sender: &Agent, buffer: &Posted, slid: u16) -> Result<Option<Delivery
     );
 
     let (to, mut packet, len) = match done.result {
+        _ if done.is_unclear => return Err(EINVAL),
         Processed::Failed => return Err(EINVAL),
         Processed::Consumed => return Ok(None),
         Processed::Replied => {

@@ -51,6 +51,32 @@ impl Lease<Device> {
     }
 }
 
+#[inline]
+fn capability_for(qp: Qp) -> u32 {
+    match qp {
+        Qp::Smi => sys::RDMA_CORE_CAP_IB_SMI,
+        Qp::Gsi => sys::RDMA_CORE_CAP_IB_CM,
+    }
+}
+
+/// Whether a device has port `number`, and that port has no such QP. It need not carry MADs.
+///
+/// # Safety
+///
+/// `raw` must be a registered device.
+#[inline]
+pub unsafe fn lacks_qp(raw: *mut sys::ib_device, number: u32, qp: Qp) -> bool {
+    // SAFETY: The device is registered, and `port_data` has an entry for each port in this range.
+    unsafe {
+        (sys::rdma_helper_start_port(raw)..=sys::rdma_helper_end_port(raw)).contains(&number)
+            && (*(*raw).port_data.add(number as usize))
+                .immutable
+                .core_cap_flags
+                & capability_for(qp)
+                == 0
+    }
+}
+
 /// A port that carries MADs. It keeps its device from being removed.
 #[derive(Clone)]
 pub struct Port {
@@ -91,6 +117,8 @@ pub enum Processed {
 pub struct Processing {
     /// What the driver did.
     pub result: Processed,
+    /// Whether its result had contradictory or unknown bits, which fails a local SMP.
+    pub is_unclear: bool,
     /// The length of the reply, which only an OPA driver sets.
     pub len: usize,
     /// The partition of the reply, likewise.
@@ -143,10 +171,7 @@ impl Port {
     /// Whether the port has this QP.
     #[inline]
     pub fn has_qp(&self, qp: Qp) -> bool {
-        self.has(match qp {
-            Qp::Smi => sys::RDMA_CORE_CAP_IB_SMI,
-            Qp::Gsi => sys::RDMA_CORE_CAP_IB_CM,
-        })
+        self.has(capability_for(qp))
     }
 
     /// Whether its subnet has an SA.
@@ -265,6 +290,7 @@ impl Port {
     ) -> Processing {
         let mut out = Processing {
             result: Processed::Passed,
+            is_unclear: false,
             len: self.mad_size(),
             pkey_index: arrival.pkey_index(),
         };
@@ -294,6 +320,7 @@ impl Port {
             )
         };
         let has = |bit| result as u32 & bit != 0;
+        out.is_unclear = result as u32 > sys::IB_MAD_RESULT_SUCCESS | sys::IB_MAD_RESULT_CONSUMED;
         out.result = match () {
             () if !has(sys::IB_MAD_RESULT_SUCCESS) => Processed::Failed,
             () if has(sys::IB_MAD_RESULT_CONSUMED) => Processed::Consumed,

@@ -102,6 +102,10 @@ unsafe extern "C" fn ib_register_mad_agent(
     // SAFETY: The caller vouches for both.
     let (request, handlers) = unsafe { (request.as_ref(), Handlers::new(send, receive, context)) };
     let agent = qp_of(qp_type).and_then(|qp| {
+        // SAFETY: The caller vouches for the device.
+        if unsafe { rdma::device::lacks_qp(device, port, qp) } {
+            return Err(EPROTONOSUPPORT);
+        }
         Agent::register(&Application {
             device,
             port,

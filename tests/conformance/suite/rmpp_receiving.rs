@@ -265,10 +265,10 @@ fn response_data_needs_a_request() {
 fn a_request_waits_for_as_long_as_its_response_makes_progress() {
     let rig = Rig::new();
     let how = Post::waiting(1500, 0);
-    let (agent, request, table) = ask_for_table(&rig, Registration::client(1).with_rmpp(), how, 20);
+    let (agent, request, table) = ask_for_table(&rig, Registration::client(1).with_rmpp(), how, 65);
     for segment in &table {
         rig.inject(segment);
-        std::thread::sleep(Duration::from_millis(100));
+        std::thread::sleep(Duration::from_millis(30));
     }
     if rust_core() {
         assert_answered(&agent, request);
