@@ -11,9 +11,10 @@ out := $(abspath $(BUILD))
 # These are the user's text, in which "$" is nothing special.
 override TOPOLOGY := $(value TOPOLOGY)
 override TESTS := $(value TESTS)
-export STACK TOPOLOGY TESTS
+override CASES := $(value CASES)
+export STACK TOPOLOGY TESTS CASES
 
-.PHONY: modules demo shell test test-compat fuzz lint clean help
+.PHONY: modules demo shell test test-compat fuzz bench profile lint clean help
 
 modules: ## Build build/modules/ib_core.ko and ib_umad.ko (the default)
 ifeq ($(KDIR),)
@@ -42,6 +43,14 @@ test-compat: ## Run the guest tests on the other three stacks, and between ours 
 fuzz: ## Fuzz the parsers and the protocol, briefly and from a fixed seed
 	@scripts/in-env scripts/fuzz
 
+bench: ## Measure our stack against C (about 5 minutes)
+	@scripts/in-env scripts/bench $(bench-flags) "$$CASES"
+
+bench-flags = $(if $(filter 1,$(LARGE)),--large) $(if $(filter 0,$(WALL)),--count-only) $(if $(filter 1,$(DOCS)),--update-docs)
+
+profile: ## Show the instructions of benchmark cases by function
+	@scripts/in-env scripts/bench --profile "$$CASES"
+
 lint: ## Run rustfmt, clippy and shellcheck
 	@scripts/in-env scripts/lint
 
@@ -55,3 +64,7 @@ help: ## List the commands and their variables
 	@echo '  STACK=NAME     demo, shell, test: rust (the default), c, rust-core or rust-umad'
 	@echo '  TOPOLOGY=FILE  demo, shell: emulate the fabric in this ibnetdiscover output'
 	@echo '  TESTS=WORDS    test, test-compat: run the tests whose names contain one of the words'
+	@echo '  CASES=NAMES    bench, profile: run these cases; with STACK, on that stack alone'
+	@echo "  LARGE=1        bench: run C's largest cases too"
+	@echo '  WALL=0         bench: only count instructions and bytes'
+	@echo '  DOCS=1         bench: write the figures to Documentation/performance.md'

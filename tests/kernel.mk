@@ -6,4 +6,4 @@ tests/ib_loopback-y := tests/loopback/loopback.o tests/loopback/helpers.o $(rdma
 $(eval $(call crate,tests/loopback/loopback.o,ib_loopback,rdma_bindings))
 
 obj-m += tests/ib_mad_kagent.o
-tests/ib_mad_kagent-y := $(addprefix tests/kagent/,main.o send.o event.o)
+tests/ib_mad_kagent-y := $(addprefix tests/kagent/,main.o send.o event.o churn.o)

@@ -22,6 +22,9 @@ struct kagent {
 	struct list_head events;
 	wait_queue_head_t wait;
 	bool closing;
+
+	u32 next_tid;			/* of a churning agent, under mutex */
+	atomic_t cancelling;		/* its cancels that have not completed */
 };
 
 /* It outlives its buffer, so that a stale id gets an error. */
@@ -40,6 +43,10 @@ int kagent_modify(struct kagent *agent, struct kagent_modify *args);
 int kagent_free(struct kagent *agent, u32 id, bool even_if_posted);
 void kagent_release_send(struct kagent_send *send);
 void kagent_release_idle_sends(struct kagent *agent);
+
+/* churn.c */
+int kagent_churn(struct kagent *agent, struct kagent_churn *args);
+void kagent_churn_handler(struct ib_mad_agent *mad, struct ib_mad_send_wc *wc);
 
 /* event.c */
 void kagent_send_handler(struct ib_mad_agent *mad, struct ib_mad_send_wc *wc);

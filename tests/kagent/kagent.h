@@ -18,6 +18,7 @@
 #define KAGENT_EVENT		_IO('K', 7)	/* struct kagent_event */
 #define KAGENT_CLASSIFY		_IO('K', 8)	/* struct kagent_classify */
 #define KAGENT_RECLAIM		_IO('K', 9)	/* __u32 id; frees it even if posted */
+#define KAGENT_CHURN		_IO('K', 20)	/* struct kagent_churn */
 
 /* Where a call is made. Modify and the frees always use KAGENT_LOCKED. */
 enum kagent_context {
@@ -31,6 +32,7 @@ enum kagent_context {
 #define KAGENT_ALWAYS_REQUEST	0x04	/* pass a request even for class 0 */
 #define KAGENT_ECHO		0x08	/* answer requests from the handler */
 #define KAGENT_SLOW		0x10	/* sleep in the receive handler */
+#define KAGENT_CHURNING		0x800	/* sends only by KAGENT_CHURN */
 
 struct kagent_register {
 	char device[64];
@@ -109,6 +111,13 @@ struct kagent_event {
 	__u32 vlan_id;
 	__u32 has_grh;
 	__u8 grh[40];
+};
+
+struct kagent_churn {
+	__u32 count;
+	__u32 cancel;		/* if 0, the requests stay outstanding */
+	__u32 dlid;
+	__u32 mgmt_class;
 };
 
 struct kagent_classify {

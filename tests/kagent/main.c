@@ -50,6 +50,7 @@ static int kagent_register(struct kagent *agent, struct kagent_register *args)
 	agent->options = args->options;
 	mad = ib_register_mad_agent(device, args->port, args->qp_type,
 		request ? &req : NULL, args->rmpp_version,
+		args->options & KAGENT_CHURNING ? kagent_churn_handler :
 		args->options & KAGENT_NO_SEND_HANDLER ? NULL : kagent_send_handler,
 		args->options & KAGENT_NO_RECV_HANDLER ? NULL : kagent_recv_handler,
 		agent, args->flags);
@@ -135,6 +136,8 @@ static long kagent_ioctl(struct file *file, unsigned int cmd, unsigned long arg)
 		return WITH_ARGS(u32, kagent_free(agent, args, cmd == KAGENT_RECLAIM));
 	case KAGENT_EVENT:
 		return WITH_ARGS(struct kagent_event, kagent_next_event(agent, &args));
+	case KAGENT_CHURN:
+		return WITH_ARGS(struct kagent_churn, kagent_churn(agent, &args));
 	case KAGENT_CLASSIFY:
 		return WITH_ARGS(struct kagent_classify, kagent_classify(&args));
 	default:

@@ -20,6 +20,7 @@ const FREE: u32 = 0x4b06;
 const EVENT: u32 = 0x4b07;
 const CLASSIFY: u32 = 0x4b08;
 const RECLAIM: u32 = 0x4b09;
+const CHURN: u32 = 0x4b14;
 
 /// The most that one receive may hold, counting each segment whole.
 const MAX_RECEIVE: usize = 64 << 10;
@@ -34,6 +35,8 @@ pub mod option {
     pub const ECHO: u32 = 0x08;
     /// Sleep in the receive handler.
     pub const SLOW: u32 = 0x10;
+    /// Send only by [`super::Agent::churn`].
+    pub const CHURNING: u32 = 0x800;
 }
 
 /// Values of `enum ib_wc_status`.
@@ -331,6 +334,12 @@ impl Agent {
     /// Frees a buffer whose post succeeded, but which the MAD layer is known not to have taken.
     pub fn reclaim(&self, mut buffer: Buffer) {
         ioctl(&self.file, RECLAIM, &mut buffer.id).unwrap();
+    }
+
+    /// Posts `count` requests in a loop inside the kernel. With `cancel`, cancels each at once.
+    pub fn churn(&self, count: u32, cancel: bool, dlid: u16, class: u8) {
+        let mut args = [count, cancel.into(), dlid.into(), class.into()];
+        ioctl(&self.file, CHURN, &mut args).unwrap();
     }
 
     pub fn classify(&self, mad: &Mad) -> Classified {

@@ -17,6 +17,7 @@
 //! assert_eq!(server.receive().mad.tid() as u32, 7);
 //! ```
 
+pub mod batch;
 pub mod kagent;
 pub mod loopback;
 pub mod mad;

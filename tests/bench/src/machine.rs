@@ -1,0 +1,76 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The guests that the cases run in.
+
+use crate::cases::Case;
+use harness::{Config, Guest, Result, Stack};
+use std::time::Duration;
+
+/// C's largest cases take minutes.
+const LIMIT: Duration = Duration::from_secs(3600);
+
+/// The client runs from memory, so that no page fault waits for the host.
+pub const COPY_CLIENT: &str = "cp /src/build/cargo/debug/bench-client /tmp/";
+const LOAD_MODULES: &str =
+    "for m in ib_loopback ib_mad_kagent; do insmod /modules/tests/$m.ko; done";
+
+pub fn config(name: &str, stack: Stack) -> Result<Config> {
+    let mut config = Config::new(name)?;
+    config.stack = stack;
+    Ok(config)
+}
+
+/// One CPU whose clock moves by a nanosecond for each instruction, and skips idle time.
+pub fn counting(name: &str, stack: Stack) -> Result<Config> {
+    let mut config = config(name, stack)?;
+    config.accel = "tcg,thread=single".into();
+    config.qemu_args = ["-icount", "shift=0,sleep=off"].map(Into::into).into();
+    // While the guest waits for the host, its clock races ahead.
+    let quiet = "nowatchdog sysctl.kernel.hung_task_timeout_secs=0 tsc=reliable nokaslr";
+    config.kernel_args.push(quiet.into());
+    Ok(config)
+}
+
+pub fn boot(config: &Config) -> Result<Guest> {
+    let mut guest = config.boot()?;
+    guest.sh(&format!("{COPY_CLIENT}; {LOAD_MODULES}"))?;
+    Ok(guest)
+}
+
+/// Two CPUs on two host threads. The second starts late, as a kernel that patches itself on both can crash.
+pub fn boot_timing(stack: Stack) -> Result<Guest> {
+    let mut config = config("bench-time", stack)?;
+    config.cpus = 2;
+    if config.accel.starts_with("tcg") {
+        config.accel = "tcg,thread=multi".into();
+    }
+    config.kernel_args.push("maxcpus=1".into());
+    let mut guest = boot(&config)?;
+    guest.sh("echo 1 >/sys/devices/system/cpu/cpu1/online")?;
+    Ok(guest)
+}
+
+/// Runs a case, and returns each round's figure. With `busy`, that leaves idle time out.
+pub fn run(guest: &mut Guest, case: &Case, busy: bool, rounds: u32) -> Result<Vec<f64>> {
+    let c_work = case.c_work.filter(|_| !guest.stack().rust_umad());
+    client(guest, c_work.unwrap_or(case.work), case.ops, busy, rounds)
+}
+
+pub fn client(
+    guest: &mut Guest,
+    work: &str,
+    ops: u32,
+    busy: bool,
+    rounds: u32,
+) -> Result<Vec<f64>> {
+    let clock = if busy { "--busy" } else { "" };
+    let command = format!("/tmp/bench-client {clock} --rounds {rounds} --ops {ops} {work}");
+    let output = guest.run_for(&command, LIMIT)?;
+    harness::ensure!(output.success(), "`{command}` failed:\n{}", output.stderr);
+    guest.check()?;
+    output
+        .stdout
+        .lines()
+        .map(|line| Ok(line.parse()?))
+        .collect()
+}

@@ -1,0 +1,124 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Runs cases on one stack.
+
+use crate::cases::{Case, Kind, BRING_UP};
+use crate::{machine, report::Results, Options};
+use harness::{Result, Stack};
+use serde::Serialize;
+use std::time::Instant;
+use system::Cluster;
+use tavor::Topology;
+
+const COUNTED_ROUNDS: u32 = 3;
+const TIMED_ROUNDS: u32 = 5;
+
+/// The figures of a case's rounds.
+#[derive(Clone, Debug, Serialize)]
+pub struct Sample {
+    /// Infinite, which is `null` in JSON, if the work never ended.
+    pub median: f64,
+    pub rounds: Vec<f64>,
+}
+
+impl Sample {
+    pub fn new(rounds: Vec<f64>) -> Self {
+        let mut sorted = rounds.clone();
+        sorted.sort_by(f64::total_cmp);
+        let median = sorted[sorted.len() / 2];
+        Self { median, rounds }
+    }
+
+    /// The largest round less the smallest, as a share of the median.
+    pub fn spread(&self) -> f64 {
+        let extreme =
+            |pick: fn(f64, f64) -> f64| self.rounds.iter().copied().fold(self.median, pick);
+        (extreme(f64::max) - extreme(f64::min)) / self.median
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Unit {
+    Instructions,
+    Bytes,
+    Nanoseconds,
+}
+
+pub fn run(stack: Stack, options: &Options, results: &mut Results) -> Result<()> {
+    let select = |wanted: &dyn Fn(&Case) -> bool| -> Vec<_> {
+        let affordable = |case: &&Case| !case.large || options.large || stack == Stack::Rust;
+        let cases = options.cases.iter().filter(affordable);
+        cases.filter(|case| wanted(case)).collect()
+    };
+    let mut note = |case: &Case, unit, rounds| results.add(case, stack, unit, Sample::new(rounds));
+
+    let counted = select(&|case| matches!(case.kind, Kind::Cost | Kind::Memory));
+    if !counted.is_empty() {
+        eprintln!("Counting instructions and bytes on {stack}");
+        let mut guest = machine::boot(&machine::counting("bench-count", stack)?)?;
+        for case in counted {
+            let unit = match case.kind {
+                Kind::Memory => Unit::Bytes,
+                _ => Unit::Instructions,
+            };
+            let rounds = if case.large && case.work == "post" {
+                1
+            } else {
+                COUNTED_ROUNDS
+            };
+            note(case, unit, machine::run(&mut guest, case, true, rounds)?);
+        }
+    }
+    if options.count_only {
+        return Ok(());
+    }
+
+    let timed = select(&|case| matches!(case.kind, Kind::Cost | Kind::Time) && !case.large);
+    if !timed.is_empty() {
+        eprintln!("Timing {stack} on two CPUs");
+        let mut guest = machine::boot_timing(stack)?;
+        for case in timed {
+            let rounds = machine::run(&mut guest, case, false, TIMED_ROUNDS)?;
+            note(case, Unit::Nanoseconds, rounds);
+        }
+    }
+
+    let whole = select(&|case| case.kind == Kind::Fabric);
+    if !whole.is_empty() {
+        eprintln!("Timing OpenSM on {stack}");
+        let (mut cluster, bring_up) = bring_up(stack)?;
+        for case in whole {
+            let rounds = if case.name == BRING_UP {
+                vec![bring_up]
+            } else {
+                let work = format!("{} {}", case.work, cluster.lid(0));
+                machine::client(cluster.on(1), &work, case.ops, false, TIMED_ROUNDS)?
+            };
+            note(case, Unit::Nanoseconds, rounds);
+        }
+    }
+    Ok(())
+}
+
+/// A fat tree under OpenSM, and the nanoseconds that it took to come up.
+fn bring_up(stack: Stack) -> Result<(Cluster, f64)> {
+    let configs = vec![machine::config("bench-fabric", stack)?];
+    let mut cluster = Cluster::unmanaged(configs, &Topology::fat_tree(8, 4, 16)?)?;
+    // The first start of a program reads it from the host.
+    let prepare = format!("{}; opensm --version", machine::COPY_CLIENT);
+    cluster.on(0).sh(&prepare)?;
+    let start = Instant::now();
+    cluster.start_sm(0, "")?;
+    // The harness's own wait polls too seldom to time anything.
+    while !cluster.sm(0)?.log()?.contains("SUBNET UP") {
+        harness::ensure!(
+            start.elapsed() < harness::PATIENCE,
+            "the subnet did not come up"
+        );
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+    let nanos = start.elapsed().as_nanos() as f64;
+    cluster.wait_for_master(0)?;
+    Ok((cluster, nanos))
+}
