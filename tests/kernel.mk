@@ -7,3 +7,7 @@ $(eval $(call crate,tests/loopback/loopback.o,ib_loopback,rdma_bindings))
 
 obj-m += tests/ib_mad_kagent.o
 tests/ib_mad_kagent-y := $(addprefix tests/kagent/,main.o send.o event.o churn.o)
+
+obj-m += samples/srp_discover.o
+samples/srp_discover-y := samples/srp_discover/lib.o $(rdma-objs)
+$(eval $(call crate,samples/srp_discover/lib.o,srp_discover,mad_proto rdma_bindings rdma))

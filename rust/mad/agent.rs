@@ -8,7 +8,7 @@ use crate::{
     local,
     port::QpLease,
     qp::Kernel,
-    sys, HEAP,
+    subscription, sys, HEAP,
 };
 use kernel::{
     prelude::*,
@@ -17,6 +17,7 @@ use kernel::{
 };
 use mad_proto::{
     engine::{Client, Engine, Policy, PostError, Profile, Refusal},
+    notice::Interest,
     registration::{Claim, Role},
     rmpp,
     smi::{self, Outbound},
@@ -36,6 +37,7 @@ pub(crate) struct Application {
     pub(crate) port: u32,
     pub(crate) qp: Qp,
     pub(crate) claim: Option<Claim>,
+    pub(crate) interest: Option<Interest>,
     pub(crate) rmpp_version: u8,
     /// The flags as the caller gave them, for it to read back.
     pub(crate) flags: u32,
@@ -110,6 +112,8 @@ pub(crate) struct Agent {
     pub(crate) identity: Identity,
     /// The copies that wait for a listener.
     pub(crate) inbox: Option<Pin<KBox<Work<Inbox>>>>,
+    /// The notices that it subscribes to. It hears no other Reports.
+    pub(crate) interest: Option<KBox<Interest>>,
     pub(crate) qp: QpLease,
 }
 
@@ -153,6 +157,8 @@ impl Agent {
         let is_listener = (application.claim).is_some_and(|claim| claim.role == Role::Listener);
         let inbox = is_listener.then(|| KBox::try_pin_init(Work::new(Inbox::new()), GFP_KERNEL));
         let inbox = inbox.transpose()?;
+        let interest = application.interest.clone();
+        let interest = (interest.map(|interest| KBox::new(interest, GFP_KERNEL))).transpose()?;
         let pages = Engine::<Kernel>::agent_pages(&HEAP).map_err(|_| ENOMEM)?;
         let qp = &qp;
         let agent = Owner::new(try_pin_init!(Self {
@@ -164,6 +170,7 @@ impl Agent {
             policy: application.policy,
             identity: application.identity,
             inbox,
+            interest,
             qp: qp.clone(),
         }))?;
 
@@ -177,7 +184,13 @@ impl Agent {
             .store(handle.unwrap_or_default().into(), Relaxed);
         drop(state);
         match handle {
-            Ok(_) => Ok(agent),
+            Ok(_) => match subscription::join(&agent) {
+                Ok(()) => Ok(agent),
+                Err(error) => {
+                    Self::unregister(agent);
+                    Err(error)
+                }
+            },
             Err(Refusal::Collision) => {
                 let Identity { pid, name } = agent.identity;
                 let name = BStr::from_bytes(name.split(|&byte| byte == 0).next().unwrap_or(&[]));
@@ -195,6 +208,7 @@ impl Agent {
 
     /// Cancels the agent's sends, and waits for its handlers and until its buffers are freed.
     pub(crate) fn unregister(agent: Owner<Self>) {
+        subscription::leave(&agent);
         let (qp, handle) = (&agent.qp, agent.handle());
         qp.state.lock().engine.close(handle);
         agent.inbox.as_ref().inspect(|inbox| inbox.close());

@@ -258,6 +258,7 @@ impl Dispatcher {
                 // A listener that wants whole messages never sees the packets of a transfer.
                 (is_whole || !listener.has_rmpp)
                     && !*is_repeat.get_or_insert_with(repeats)
+                    && (listener.interest.as_ref()).is_none_or(|interest| interest.wants(mad))
                     && listeners.push_within_capacity(listener.0.clone()).is_ok()
             });
         if is_repeat == Some(true) {

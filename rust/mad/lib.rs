@@ -23,6 +23,7 @@ mod local;
 mod port;
 mod qp;
 mod reply;
+mod subscription;
 mod worker;
 
 use kernel::prelude::*;

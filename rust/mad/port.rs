@@ -140,6 +140,8 @@ impl Drop for OpenQp {
         // The thread takes this lock, and dropping the agent waits for the thread.
         let replier = qp.replier.lock().take();
         drop(replier);
+        let subscriptions = qp.subscriptions.lock().take();
+        drop(subscriptions);
     }
 }
 

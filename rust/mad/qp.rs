@@ -8,6 +8,7 @@ use crate::{
     abi::{Packet, Posted, Wire},
     agent::Member,
     reply::Replier,
+    subscription::Service,
     HEAP,
 };
 use kernel::{
@@ -60,6 +61,9 @@ pub(crate) struct State {
 /// QP0 or QP1 of a port.
 #[pin_data]
 pub(crate) struct MadQp {
+    /// `None` until an agent subscribes to notices.
+    #[pin]
+    pub(crate) subscriptions: Mutex<Option<Service>>,
     #[pin]
     pub(crate) reassembler: Mutex<Reassembler<Packet, Kmalloc>>,
     /// `None` while the port opens and closes.
@@ -91,6 +95,7 @@ impl MadQp {
             seed: random(),
         };
         let this = try_pin_init!(Self {
+            subscriptions <- new_mutex!(None),
             reassembler <- new_mutex!(Reassembler::new(depths.receive, random())),
             replier <- new_mutex!(None),
             state <- new_spinlock_irq!(State {

@@ -22,13 +22,16 @@
 pub mod address;
 pub mod engine;
 pub mod ids;
+pub mod notice;
 pub mod redirect;
 pub mod registration;
 pub mod report;
 pub mod rmpp;
+pub mod sa;
 pub mod smi;
 pub mod stats;
 pub mod store;
+pub mod subscription;
 pub mod trap;
 pub mod wire;
 

@@ -49,11 +49,7 @@ impl Redirect {
     /// Reads the address from a response with the redirect status. It must be one port's, and not
     /// its QP0.
     pub fn parse(mad: &Mad) -> Option<Self> {
-        let offset = match mad.header.class {
-            class if class::has_rmpp(class) => class::data_offset(class),
-            0x09..=0x0f => class::data_offset(mad.header.class),
-            _ => 64,
-        };
+        let offset = class::attribute_offset(mad.header.class);
         let (info, _) = ClassPortInfo::read_from_prefix(mad.as_bytes().get(offset..)?).ok()?;
         let (qp, route) = (info.qp.get() & 0xff_ffff, info.class_level_flow.get());
         let [first_of_gid, ..] = info.gid;

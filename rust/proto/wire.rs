@@ -65,6 +65,15 @@ pub mod class {
         }
     }
 
+    /// Where the attribute starts, after whatever headers the class has.
+    pub const fn attribute_offset(class: u8) -> usize {
+        match class {
+            CM | 0x09..=0x0f => super::HEADER_SIZE,
+            _ if has_rmpp(class) => data_offset(class),
+            _ => 64,
+        }
+    }
+
     /// Whether the class has an RMPP header.
     #[inline]
     pub const fn has_rmpp(class: u8) -> bool {

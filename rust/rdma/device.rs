@@ -97,6 +97,8 @@ pub struct PortStatus {
     pub sm_lid: u32,
     /// The service level towards the SM.
     pub sm_sl: u8,
+    /// The upper half of its GIDs.
+    pub subnet_prefix: u64,
 }
 
 /// What a driver did with a MAD.
@@ -179,6 +181,11 @@ impl Port {
         self.has(sys::RDMA_CORE_CAP_IB_SA)
     }
 
+    /// Whether every packet needs a GRH, as on a virtual function.
+    pub fn needs_grh(&self) -> bool {
+        self.has(sys::RDMA_CORE_CAP_IB_GRH_REQUIRED)
+    }
+
     /// Whether it is an Omni-Path port.
     #[inline]
     pub fn is_opa(&self) -> bool {
@@ -243,6 +250,7 @@ impl Port {
             lid: attributes.lid,
             sm_lid: attributes.sm_lid,
             sm_sl: attributes.sm_sl,
+            subnet_prefix: attributes.subnet_prefix,
         })
     }
 

@@ -3,7 +3,8 @@
 //! Safe abstractions over the RDMA core, for the MAD layer and for its users.
 //!
 //! A ULP implements [`client::Client`] to hear of devices, and registers an [`agent::Agent`] on each
-//! [`device::Port`] that it wants. [`verbs`] is for the MAD layer itself, and [`os`] holds what the
+//! [`device::Port`] that it wants, or the ready-made ones of [`ulp`].
+//! [`verbs`] is for the MAD layer itself, and [`os`] holds what the
 //! `kernel` crate still lacks.
 //!
 //! Every module links its own copy of this crate. So it keeps no state of its own, and calls only
@@ -21,7 +22,9 @@ pub mod address;
 pub mod agent;
 pub mod client;
 pub mod device;
+pub mod event;
 pub mod os;
+pub mod ulp;
 pub mod verbs;
 
 use rdma_bindings as sys;

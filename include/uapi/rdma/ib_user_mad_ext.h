@@ -47,11 +47,22 @@ enum {
 	IB_USER_MAD_MAX_BATCH	= 1024,
 };
 
+/*
+ * Whenever a subscription has been made or renewed, its agent gets a Report
+ * from this LID, with a generic notice of this trap number. It means that
+ * earlier notices may have been missed, and that later ones will come.
+ */
+enum {
+	IB_MAD_GAP_LID	= 0xffff,
+	IB_MAD_GAP_TRAP	= 0xffff,
+};
+
 /**
  * struct ib_mad_filter - narrows what an agent receives
  * @num_attrs: Entries used in @attrs. With 0, the agent takes every attribute.
  * @num_traps: Entries used in @traps. If not 0, the core subscribes to these
- *	notices at the SA. The agent must be a listener for SA Reports.
+ *	notices at the SA. The agent must be a listener for SA Reports alone,
+ *	in class version 2, and hears no other notices.
  * @attrs: Attribute ids, in host order.
  * @traps: Generic trap numbers, in host order.
  * @lid_first: With @lid_last, limits notices about a LID. Both 0 for all.

@@ -111,6 +111,7 @@ unsafe extern "C" fn ib_register_mad_agent(
             port,
             qp,
             claim: request.map(claim_of),
+            interest: None,
             rmpp_version,
             flags,
             policy: Policy::default(),

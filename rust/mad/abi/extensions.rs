@@ -15,6 +15,7 @@ use crate::{
 use kernel::prelude::*;
 use mad_proto::{
     engine::Policy,
+    notice::{Interest, Unfit},
     registration::{Claim, Filter, Role},
     stats::Reason,
 };
@@ -29,6 +30,7 @@ static ib_mad_ext: sys::ib_mad_ext_ops = sys::ib_mad_ext_ops {
     size: size_of::<sys::ib_mad_ext_ops>() as u32,
     features: sys::IB_MAD_FEATURE_LISTEN
         | sys::IB_MAD_FEATURE_ATTR_FILTER
+        | sys::IB_MAD_FEATURE_SUBSCRIBE
         | sys::IB_MAD_FEATURE_REDIRECT
         | sys::IB_MAD_FEATURE_BACKOFF,
     register_agent: Some(register_agent),
@@ -60,7 +62,6 @@ fn narrow(
     let attributes = match filter {
         None => Filter::default(),
         Some(filter) if filter.reserved != 0 => return Err(EINVAL),
-        Some(filter) if filter.num_traps != 0 => return Err(EOPNOTSUPP),
         Some(filter) => (filter.attrs.get(..filter.num_attrs as usize))
             .and_then(Filter::new)
             .ok_or(E2BIG)?,
@@ -74,6 +75,20 @@ fn narrow(
             ..claim_of(request)
         })),
     }
+}
+
+/// The notices that a filter subscribes to.
+fn interest_of(claim: Option<&Claim>, filter: &sys::ib_mad_filter) -> Result<Option<Interest>> {
+    let traps = filter.traps.get(..filter.num_traps as usize).ok_or(E2BIG)?;
+    let (lids, gids) = (
+        (filter.lid_first, filter.lid_last),
+        (filter.gid_first, filter.gid_last),
+    );
+    Interest::new(claim, traps, lids, gids).map_err(|unfit| match unfit {
+        Unfit::TooMany => E2BIG,
+        Unfit::NeedsKey => ENOKEY,
+        Unfit::Invalid => EINVAL,
+    })
 }
 
 /// # Safety
@@ -101,11 +116,13 @@ unsafe extern "C" fn register_agent(
         if a.flags & !KNOWN_FLAGS != 0 {
             return Err(EINVAL);
         }
+        let claim = narrow(request, filter, a.flags)?;
         Agent::register(&Application {
             device,
             port: a.port_num,
             qp: qp_of(a.qp_type)?,
-            claim: narrow(request, filter, a.flags)?,
+            claim,
+            interest: filter.map_or(Ok(None), |filter| interest_of(claim.as_ref(), filter))?,
             rmpp_version: a.rmpp_version.try_into()?,
             flags: a.flags,
             policy: policy_of(a.flags, 0),

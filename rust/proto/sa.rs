@@ -1,0 +1,181 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Typed attributes, and those of subnet administration (IBA 15.2).
+
+use crate::{
+    address::Gid,
+    wire::{attribute, class},
+};
+use zerocopy::byteorder::big_endian::{U16, U32, U64};
+use zerocopy_derive::{FromBytes, Immutable, IntoBytes};
+
+/// The class version of the SA.
+pub const VERSION: u8 = 2;
+/// The partition in which the SA is reached.
+pub const DEFAULT_PKEY: u16 = 0xffff;
+/// The status with which the SA answers a Get that matches nothing.
+pub const NO_RECORDS: u16 = 0x0300;
+
+/// A struct with the layout that an attribute has on the wire.
+pub trait Attribute: zerocopy::FromBytes + zerocopy::IntoBytes + zerocopy::Immutable {
+    /// Its management class.
+    const CLASS: u8;
+    /// The version of that class.
+    const VERSION: u8;
+    /// Its attribute id.
+    const ID: u16;
+}
+
+/// Implements [`Attribute`]: `attributes!(class, version: Type = id, ...)`.
+#[macro_export]
+macro_rules! attributes {
+    ($class:expr, $version:literal: $($type:ty = $id:expr),+ $(,)?) => {$(
+        impl $crate::sa::Attribute for $type {
+            const CLASS: u8 = $class;
+            const VERSION: u8 = $version;
+            const ID: u16 = $id;
+        }
+    )+};
+}
+
+attributes!(class::SA, 2:
+    ClassPortInfo = attribute::CLASS_PORT_INFO,
+    InformInfo = attribute::INFORM_INFO,
+    NodeRecord = 0x11,
+    PortInfoRecord = 0x12,
+);
+
+/// What follows the RMPP header in an SA MAD.
+#[derive(Clone, Copy, Default, FromBytes, Immutable, IntoBytes)]
+#[repr(C)]
+pub struct SaHeader {
+    /// Proves that the sender is trusted, or is 0.
+    pub sm_key: U64,
+    /// The distance between the records of a table, in units of 8 bytes.
+    pub attribute_offset: U16,
+    /// Zero.
+    pub reserved: U16,
+    /// The fields of the record that a query compares.
+    pub component_mask: U64,
+}
+
+/// The start of the SA's ClassPortInfo.
+#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes)]
+#[repr(C)]
+pub struct ClassPortInfo {
+    /// The base version and the class version.
+    pub versions: [u8; 2],
+    /// What the SA offers.
+    pub capabilities: U16,
+}
+
+impl ClassPortInfo {
+    /// The capability to take [`PortInfoRecord::MATCH_CAPABILITIES`].
+    pub const MATCHES_CAPABILITIES: u16 = 1 << 13;
+}
+
+/// A subscription to notices, or its end (IBA 13.4.8.3).
+#[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes)]
+#[repr(C)]
+pub struct InformInfo {
+    gid: Gid,
+    lids: [U16; 2],
+    reserved: U16,
+    is_generic: u8,
+    subscribe: u8,
+    kind: U16,
+    trap: U16,
+    qp_and_response_time: U32,
+    producer: U32,
+}
+
+impl InformInfo {
+    /// An SA tells the subscriptions of one port apart only by their fields, and does not count
+    /// them. With a response time that is seldom used, ours are not those of other programs.
+    const RESPONSE_TIME: u32 = 21;
+
+    /// Asks for a generic trap from every source to be reported to QP1, or no longer.
+    pub fn new(trap: u16, subscribe: bool) -> Self {
+        Self {
+            gid: [0; 16],
+            lids: [U16::MAX_VALUE, U16::ZERO],
+            reserved: U16::ZERO,
+            is_generic: 1,
+            subscribe: subscribe.into(),
+            kind: U16::MAX_VALUE,
+            trap: trap.into(),
+            qp_and_response_time: U32::new(0x100 | Self::RESPONSE_TIME),
+            producer: U32::new(0xff_ffff),
+        }
+    }
+}
+
+/// A port, and the node that it belongs to.
+#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes)]
+#[repr(C)]
+pub struct NodeRecord {
+    /// The port's base LID.
+    pub lid: U16,
+    /// A reserved field, and NodeInfo's versions.
+    pub versions: [u8; 4],
+    /// 1 for a CA, 2 for a switch and 3 for a router.
+    pub kind: u8,
+    /// How many ports the node has.
+    pub ports: u8,
+    /// The GUID of the system that holds the node.
+    pub system_guid: U64,
+    /// The node's GUID.
+    pub node_guid: U64,
+    /// The port's GUID.
+    pub port_guid: U64,
+    /// The rest of NodeInfo.
+    pub rest: [u8; 12],
+    /// Text from the node, padded with zeros.
+    pub description: [u8; 64],
+}
+
+impl NodeRecord {
+    /// The component mask that compares `lid`.
+    pub const BY_LID: u64 = 1 << 0;
+}
+
+/// A port's PortInfo.
+#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes)]
+#[repr(C)]
+pub struct PortInfoRecord {
+    /// The LID of the port, or of its switch.
+    pub lid: U16,
+    /// The port's number.
+    pub port: u8,
+    /// Options of the query.
+    pub options: u8,
+    /// The M_Key, which only trusted queries get.
+    pub m_key: U64,
+    /// The upper half of the port's GIDs.
+    pub subnet_prefix: U64,
+    /// PortInfo's own LID, and the SM's.
+    pub lids: [U16; 2],
+    /// The capability mask.
+    pub capabilities: U32,
+    /// The rest of PortInfo.
+    pub rest: [u8; 40],
+}
+
+impl PortInfoRecord {
+    /// The component mask that compares `capabilities`.
+    pub const BY_CAPABILITIES: u64 = 1 << 7;
+    /// The modifier with which a port needs only the given capabilities, and may have more.
+    pub const MATCH_CAPABILITIES: u32 = 1 << 31;
+}
+
+/// The records in the data of a table. An SA that sends shorter ones than `A` gives `None`.
+pub fn records<'a, A: Attribute + 'a>(
+    header: &SaHeader,
+    data: &'a [u8],
+) -> Option<impl Iterator<Item = A> + 'a> {
+    let stride = usize::from(header.attribute_offset.get()).saturating_mul(8);
+    // An empty table may give any offset.
+    (stride >= size_of::<A>() || data.is_empty()).then(|| {
+        (data.chunks(stride.max(1))).filter_map(|bytes| Some(A::read_from_prefix(bytes).ok()?.0))
+    })
+}

@@ -1,0 +1,118 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Queries of the subnet administrator.
+
+use super::{Request, Requester, Response, Target};
+use crate::address::Global;
+use kernel::{prelude::*, time::Delta};
+use mad_proto::{
+    sa::{self, Attribute, SaHeader},
+    wire::method,
+};
+use zerocopy::{FromBytes, IntoBytes};
+
+/// The lower half of the GID by which a port that needs a GRH reaches the SA.
+const WELL_KNOWN_GUID: u128 = 0x0200_0000_0000_0002;
+
+/// The records that equal a pattern in some of their fields.
+pub struct Query<A> {
+    /// The pattern.
+    pub record: A,
+    /// The fields to compare.
+    pub components: u64,
+    /// The attribute modifier.
+    pub modifier: u32,
+}
+
+impl<A: Attribute> Query<A> {
+    /// Every record.
+    pub fn all() -> Self {
+        Self::by(0, |_| {})
+    }
+
+    /// The records whose `components` are as `fill` sets them.
+    pub fn by(components: u64, fill: impl FnOnce(&mut A)) -> Self {
+        let mut record = A::new_zeroed();
+        fill(&mut record);
+        Self {
+            record,
+            components,
+            modifier: 0,
+        }
+    }
+}
+
+/// The answer to [`Sa::table`].
+pub struct Table<A>(Response, core::marker::PhantomData<A>);
+
+impl<A: Attribute> Table<A> {
+    /// The records, or `EBADMSG` if they are too short.
+    pub fn records(&self) -> Result<impl Iterator<Item = A> + '_> {
+        let header = SaHeader::read_from_bytes(self.0.class_header()).map_err(|_| EBADMSG)?;
+        sa::records(&header, self.0.data()).ok_or(EBADMSG)
+    }
+}
+
+/// The SA, where the port knew it to be when [`Requester::sa`] was called.
+pub struct Sa<'a> {
+    requester: &'a Requester,
+    target: Target,
+    deadline: Delta,
+}
+
+impl Requester {
+    /// Finds the SA, for requests that each have this deadline. It is `ENETDOWN` until an SM has
+    /// made the port active.
+    pub fn sa(&self, deadline: Delta) -> Result<Sa<'_>> {
+        let port = self.port();
+        if !port.has_sa() || port.is_opa() {
+            return Err(EOPNOTSUPP);
+        }
+        let status = port.status()?;
+        if !status.is_active || status.sm_lid == 0 {
+            return Err(ENETDOWN);
+        }
+        let mut target = Target::lid(status.sm_lid.try_into()?);
+        target.address.sl = status.sm_sl;
+        target.address.global = port.needs_grh().then(|| Global {
+            gid: ((u128::from(status.subnet_prefix) << 64) | WELL_KNOWN_GUID).to_be_bytes(),
+            ..Global::default()
+        });
+        Ok(Sa {
+            requester: self,
+            target,
+            deadline,
+        })
+    }
+}
+
+impl Sa<'_> {
+    /// The one record that matches, or `ENOENT`.
+    pub fn get<A: Attribute>(&self, query: &Query<A>) -> Result<A> {
+        self.call(method::GET, query)?.attribute()
+    }
+
+    /// Creates or changes a record, and gives what the SA made of it.
+    pub fn set<A: Attribute>(&self, query: &Query<A>) -> Result<A> {
+        self.call(method::SET, query)?.attribute()
+    }
+
+    /// Every record that matches.
+    pub fn table<A: Attribute>(&self, query: &Query<A>) -> Result<Table<A>> {
+        let response = self.call(method::GET_TABLE, query)?.check()?;
+        Ok(Table(response, core::marker::PhantomData))
+    }
+
+    /// A request with any method, and its response whatever the status.
+    pub fn call<A: Attribute>(&self, method: u8, query: &Query<A>) -> Result<Response> {
+        let header = SaHeader {
+            component_mask: query.components.into(),
+            ..SaHeader::default()
+        };
+        let request = Request {
+            class_header: header.as_bytes(),
+            ..Request::new::<A>(method, query.modifier, query.record.as_bytes())
+        };
+        self.requester.call(&self.target, &request, self.deadline)
+    }
+}
