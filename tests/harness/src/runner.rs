@@ -31,6 +31,7 @@ impl Fixture for Guest {
 #[derive(Default)]
 pub struct Runner {
     patterns: Vec<String>,
+    skipped: Vec<String>,
     passed: usize,
     failed: Vec<String>,
 }
@@ -45,10 +46,17 @@ impl Runner {
         }
     }
 
-    /// Whether `TESTS` selects this test.
+    /// Leaves out the tests whose `GROUP::NAME` contains one of these words.
+    pub fn skipping(mut self, words: &[String]) -> Self {
+        self.skipped = words.into();
+        self
+    }
+
+    /// Whether this test is to run.
     pub fn selects(&self, group: &str, name: &str) -> bool {
         let name = format!("{group}::{name}");
-        self.patterns.is_empty() || self.patterns.iter().any(|word| name.contains(word))
+        let has = |words: &[String]| words.iter().any(|word| name.contains(word));
+        (self.patterns.is_empty() || has(&self.patterns)) && !has(&self.skipped)
     }
 
     /// Runs tests in order. `boot` is called for the first selected one, and again after a wreck.
@@ -96,13 +104,17 @@ impl Runner {
                 self.passed += 1;
             }
             Err(error) => {
-                println!("test {name} ... FAILED ({seconds:.1} s)");
-                for line in format!("{error:#}").lines() {
-                    println!("    {line}");
-                }
+                let error = format!("{error:#}").trim_end().replace('\n', "\n    ");
+                println!("test {name} ... FAILED ({seconds:.1} s)\n    {error}");
                 self.failed.push(name);
             }
         }
+    }
+
+    /// Adds the results of a runner that worked beside this one.
+    pub fn merge(&mut self, other: Self) {
+        self.passed += other.passed;
+        self.failed.extend(other.failed);
     }
 
     /// Prints the totals, and gives the program's exit status.
@@ -173,6 +185,14 @@ mod tests {
         let mut runner = Runner::default();
         runner.patterns.push("other".into());
         assert_eq!(boots(&mut runner), 0);
+    }
+
+    #[test]
+    fn skipped_tests_do_not_run() {
+        let mut runner = Runner::default().skipping(&["cks".into(), "g::errs".into()]);
+        boots(&mut runner);
+        assert_eq!(runner.passed, 2);
+        assert_eq!(runner.failed, ["g::panics"]);
     }
 
     #[test]

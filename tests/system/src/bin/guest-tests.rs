@@ -1,10 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `guest-tests [GROUP...]` runs groups of guest tests on the stack that `STACK` names.
-//! The default is every group but `mixed`. `TESTS` selects among their tests.
+//! `guest-tests [--skip WORD]... [GROUP]...` runs groups of guest tests, two at a time, on the stack
+//! that `STACK` names. The default is every group but `mixed`. `TESTS` selects among their tests.
 
 use harness::{bail, run_guest_binary, Config, Result, Runner, Stack};
-use std::{env, process::ExitCode};
+use std::{
+    process::ExitCode,
+    sync::atomic::{AtomicUsize, Ordering},
+    thread,
+};
 use system::{cases, Cluster};
 use tavor::Topology;
 
@@ -56,13 +60,28 @@ fn run_group(runner: &mut Runner, group: &str, stack: Stack) -> Result<()> {
 
 fn main() -> Result<ExitCode> {
     let stack = Stack::from_env()?;
-    let mut groups: Vec<_> = env::args().skip(1).collect();
+    let mut args = pico_args::Arguments::from_env();
+    let skipped: Vec<String> = args.values_from_str("--skip")?;
+    let mut groups = Vec::new();
+    while let Some(group) = args.opt_free_from_str::<String>()? {
+        groups.push(group);
+    }
     if groups.is_empty() {
-        groups.extend(DEFAULT.map(Into::into));
+        groups.extend(DEFAULT.iter().map(ToString::to_string));
     }
-    let mut runner = Runner::from_env();
-    for group in groups {
-        run_group(&mut runner, &group, stack)?;
-    }
-    Ok(runner.finish())
+
+    let next = AtomicUsize::new(0);
+    let lane = || -> Result<Runner> {
+        let mut runner = Runner::from_env().skipping(&skipped);
+        while let Some(group) = groups.get(next.fetch_add(1, Ordering::Relaxed)) {
+            run_group(&mut runner, group, stack)?;
+        }
+        Ok(runner)
+    };
+    thread::scope(|scope| {
+        let second = scope.spawn(lane);
+        let mut runner = lane()?;
+        runner.merge(second.join().expect("a runner catches its tests' panics")?);
+        Ok(runner.finish())
+    })
 }

@@ -58,10 +58,13 @@ pub fn a_pulled_cable_is_routed_around(c: &mut Cluster) -> Result<()> {
         errors.contains(&line),
         "ibqueryerrors lacks {line:?}:\n{errors}"
     );
-    let nodes = format!(
-        "{} nodes checked, 2 bad nodes",
-        c.emu.snapshot().nodes.len()
+    // Other ports may show discards, of packets sent before the SM had new routes.
+    let downed = errors.matches(&format!("port {port}: [LinkDowned")).count();
+    ensure!(
+        downed == 2,
+        "{downed} ends of the cable went down:\n{errors}"
     );
+    let nodes = format!("{} nodes checked", c.emu.snapshot().nodes.len());
     ensure!(
         errors.contains(&nodes),
         "ibqueryerrors lacks {nodes:?}:\n{errors}"
