@@ -211,6 +211,8 @@ pub struct Packet {
     pub port: u32,
     /// How long to wait for a captured packet.
     pub wait_ms: u32,
+    /// How many more copies to inject. Returned: how many of those found no receive posted.
+    pub repeats: u32,
     /// Addresses and length.
     pub meta: Meta,
     /// The global route header, if [`WITH_GRH`] is set.

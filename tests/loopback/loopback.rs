@@ -19,7 +19,7 @@ mod wire;
 
 use abi::{Access, Packet, QpInfo, Reg, Shape, WITH_GRH};
 use core::sync::atomic::Ordering::Relaxed;
-use device::Device;
+use device::{Device, MAX_QUEUE};
 use kernel::fs::File;
 use kernel::miscdevice::{MiscDevice, MiscDeviceOptions, MiscDeviceRegistration};
 use kernel::prelude::*;
@@ -163,15 +163,23 @@ impl Control {
         Ok(())
     }
 
-    fn inject(&self, packet: &Packet) -> Result {
+    fn inject(&self, packet: &mut Packet) -> Result {
         let frame = Frame {
             grh: (packet.meta.wc_flags & WITH_GRH != 0).then_some(&packet.grh),
             parts: &[packet.data.get(..packet.meta.len as usize).ok_or(EINVAL)?],
         };
-        self.network
-            .state
-            .lock()
-            .receive(packet.port, packet.meta, &frame)
+        let receive = || {
+            self.network
+                .state
+                .lock()
+                .receive(packet.port, packet.meta, &frame)
+        };
+        receive()?;
+        let done = (0..packet.repeats.min(MAX_QUEUE))
+            .take_while(|_| receive().is_ok())
+            .count();
+        packet.repeats -= done as u32;
+        Ok(())
     }
 
     /// Waits for the oldest packet of one of a port's captures.

@@ -206,8 +206,7 @@ impl Port {
         self.call(abi::QUERY_QP, &mut info).map(|_| info)
     }
 
-    /// Receives any bytes with any completion. `ENOBUFS` if no receive is posted.
-    pub fn try_inject(&self, meta: Meta, grh: Option<[u8; GRH_LEN]>, mad: &[u8]) -> io::Result<()> {
+    fn packet(&self, meta: Meta, grh: Option<[u8; GRH_LEN]>, mad: &[u8]) -> abi::Packet {
         let mut packet = abi::Packet {
             port: self.index,
             meta,
@@ -219,7 +218,25 @@ impl Port {
             packet.grh = grh;
             packet.meta.wc_flags |= WITH_GRH;
         }
-        self.call(abi::INJECT, &mut packet).map(drop)
+        packet
+    }
+
+    /// Receives any bytes with any completion. `ENOBUFS` if no receive is posted.
+    pub fn try_inject(&self, meta: Meta, grh: Option<[u8; GRH_LEN]>, mad: &[u8]) -> io::Result<()> {
+        self.call(abi::INJECT, &mut self.packet(meta, grh, mad))
+            .map(drop)
+    }
+
+    /// Receives `count` copies of `mad` from [`PEER`], as fast as receives are posted.
+    pub fn flood(&self, mad: &Mad, mut count: u32) {
+        let mut packet = self.packet(Meta::from_peer(mad), None, mad);
+        while count > 0 {
+            packet.repeats = count - 1;
+            crate::wait_until("a receive is posted", || {
+                self.call(abi::INJECT, &mut packet).is_ok()
+            });
+            count = packet.repeats;
+        }
     }
 
     /// Like [`Port::try_inject`], but waits for a receive to be posted.

@@ -372,12 +372,11 @@ fn poll_tells_whether_there_is_a_record() {
 /// U12.
 fn unread_requests_are_limited_but_timeouts_still_arrive() {
     const C_LIMIT: u64 = 200_001;
-    const FLOOD: u64 = 270_000;
+    const FLOOD: u32 = 270_000;
     let (rig, umad, to) = client();
     umad.agent(get_server());
     rig.set(Reg::Capture, false);
-    let mad = get(1);
-    (0..FLOOD).for_each(|_| rig.inject(&mad));
+    rig.flood(&get(1), FLOOD);
     rig.set(Reg::Capture, true);
     rig.settle(1);
     umad.send(to.waiting(1, 0), &get(1));
