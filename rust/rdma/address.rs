@@ -31,12 +31,12 @@ unsafe impl Sync for Arrival {}
 
 impl Arrival {
     /// Copies a completion. `grh` counts only if the completion says that the packet had one.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(wc: &sys::ib_wc, grh: Option<&[u8; GRH_SIZE]>) -> Self {
         let has_grh = wc.wc_flags as u32 & sys::IB_WC_GRH != 0;
         Self {
             wc: *wc,
-            grh: grh.filter(|_| has_grh).copied().unwrap_or([0; GRH_SIZE]),
+            grh: *grh.filter(|_| has_grh).unwrap_or(&[0; GRH_SIZE]),
             is_local: grh.is_none(),
         }
     }
@@ -128,6 +128,7 @@ impl Arrival {
     }
 
     /// The GIDs. RoCE v2 over IPv4 puts an IP header in the second half of the GRH's place.
+    #[cold]
     fn gids(&self, grh: &[u8; GRH_SIZE]) -> Option<Gids> {
         let is_ipv4 = match self.wc.wc_flags as u32 & sys::IB_WC_WITH_NETWORK_HDR_TYPE {
             // SAFETY: The function reads 40 bytes.

@@ -95,11 +95,13 @@ fn copy_out(record: &Record, header_size: usize, mut to: UserSliceWriter) -> Res
 /// A copy of a size known at build time is spared the run-time check of the object's bounds.
 #[inline(always)]
 fn write(to: &mut UserSliceWriter, bytes: &[u8]) -> Result {
-    if let Ok(mad) = <&[u8; MAD_SIZE]>::try_from(bytes) {
-        to.write(mad)
-    } else if let Ok(header) = <&[u8; crate::abi::LONG_HEADER]>::try_from(bytes) {
-        to.write(header)
-    } else {
-        to.write_slice(bytes)
+    fn exactly<const N: usize>(to: &mut UserSliceWriter, bytes: &[u8]) -> Option<Result> {
+        Some(to.write(<&[u8; N]>::try_from(bytes).ok()?))
     }
+    // A MAD, a header, and the data of a vendor's segment and of the SA's.
+    exactly::<MAD_SIZE>(to, bytes)
+        .or_else(|| exactly::<{ crate::abi::LONG_HEADER }>(to, bytes))
+        .or_else(|| exactly::<216>(to, bytes))
+        .or_else(|| exactly::<200>(to, bytes))
+        .unwrap_or_else(|| to.write_slice(bytes))
 }

@@ -13,7 +13,6 @@ use mad_proto::{
     wire::{Mad, MAD_SIZE, OPA_MAD_SIZE, OPA_VERSION, RMPP_HEADER_SIZE},
 };
 use rdma::{agent::Outgoing, os::lease::Lease};
-use zerocopy::FromZeros;
 
 /// The unit in which segments are allocated, and the most units in one group.
 const CHUNK: usize = 4096;
@@ -37,7 +36,7 @@ impl Segments {
         };
         let layout = Layout::new(mad_size, headers, data).ok_or(error)?;
         let size = mad_size.saturating_sub(headers);
-        let per_chunk = CHUNK.checked_div(size).ok_or(EINVAL)?;
+        let per_chunk = const { CHUNK - 1 }.checked_div(size).ok_or(EINVAL)?;
         let (mut groups, mut left) = (KVec::new(), layout.count() as usize);
         while left != 0 {
             let chunks = left.div_ceil(per_chunk).min(GROUP);
@@ -45,7 +44,9 @@ impl Segments {
             for _ in 0..chunks {
                 let count = left.min(per_chunk);
                 left = left.saturating_sub(count);
-                group.push_within_capacity(KVec::zeroed(count.saturating_mul(size), flags)?)?;
+                // The spare byte keeps two chunks from looking like one to `fill_segments`.
+                let len = count.saturating_mul(size).saturating_add(1);
+                group.push_within_capacity(KVec::zeroed(len, flags)?)?;
             }
             groups.push(group, flags)?;
         }
@@ -133,23 +134,24 @@ impl SendBuffer {
             _ => return Err(EINVAL),
         };
         let large = is_opa.then(|| KBox::zeroed(flags)).transpose()?;
-        let memory = KBox::new_uninit(flags)?;
+        let mut memory = KBox::<Self>::new_uninit(flags | __GFP_ZERO)?;
         agent.qp.reserve(flags)?;
-        let this = memory.write(Self {
-            public: UnsafeCell::new(pin_init::zeroed()),
-            handle: Cell::default(),
-            policy: Cell::new(agent.policy),
-            extras: UnsafeCell::default(),
-            segments,
-            remote_qp: order.remote_qp,
-            pkey_index: order.pkey_index,
-            wire_len: if is_opa { len.min(mad_size) } else { mad_size } as u16,
-            header_len: order.header_len as u16,
-            exit_port: Cell::new(port.number() as u8),
-            plain: UnsafeCell::new(Mad::new_zeroed()),
-            large,
-            agent: agent.clone(),
-        });
+        let raw = memory.as_mut_ptr();
+        // SAFETY: The memory is ours. Zero is valid for `public`, `handle` and `plain`, and every
+        // other field is written here. Building the value first would zero and copy it again.
+        let this = unsafe {
+            (&raw mut (*raw).policy).write(Cell::new(agent.policy));
+            (&raw mut (*raw).extras).write(UnsafeCell::default());
+            (&raw mut (*raw).segments).write(segments);
+            (&raw mut (*raw).large).write(large);
+            (&raw mut (*raw).agent).write(agent.clone());
+            (*raw).remote_qp = order.remote_qp;
+            (*raw).pkey_index = order.pkey_index;
+            (*raw).wire_len = if is_opa { len.min(mad_size) } else { mad_size } as u16;
+            (*raw).header_len = order.header_len as u16;
+            (*raw).exit_port = Cell::new(port.number() as u8);
+            memory.assume_init()
+        };
 
         // SAFETY: Nothing else knows the buffer yet.
         let (public, mad) = unsafe { (&mut *this.public.get(), &mut *this.packet()) };

@@ -6,7 +6,7 @@ use super::{Client, Engine, Environment, Outcome};
 use crate::{
     registration::{Claim, Role},
     stats::{Counters, Event},
-    store::{hash, Handle, List, NoMemory, Slot, Spare},
+    store::{Handle, List, NoMemory, Slot, Spare},
     wire::{class, Mad},
 };
 
@@ -279,5 +279,6 @@ impl Claimant {
 
 #[inline]
 fn claim_key(key: u64) -> u32 {
-    hash(0, key, 0)
+    // Only local agents choose keys, so a plain multiplicative hash will do.
+    (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as u32
 }

@@ -19,6 +19,12 @@ impl Link {
         previous: NONE,
         next: NONE,
     };
+
+    /// The link of the only entry of a list.
+    #[inline(always)]
+    pub(super) fn alone(index: u32) -> Self {
+        Self { previous: index, next: index }
+    }
 }
 
 /// Which of a slot's links a list runs through. A slot can be in one list of each lane.
@@ -60,16 +66,26 @@ impl List {
     pub fn is_empty(&self) -> bool {
         self.head == NONE
     }
+
+    #[inline(always)]
+    pub(super) fn of(head: u32) -> Self {
+        Self { head }
+    }
+
+    /// Makes sure that the list no longer starts at `index`, after which came the `rest`.
+    #[inline(always)]
+    pub(super) fn forget(&mut self, index: u32, rest: Self) {
+        if self.head == index {
+            *self = rest;
+        }
+    }
 }
 
 impl<T, H: Heap, const N: usize> Table<T, H, N> {
     /// Adds slot `index` at the end of `list`.
-    #[inline]
+    #[inline(always)]
     pub fn push_back(&mut self, list: &mut List, lane: Lane, index: u32) {
-        let mut link = Link {
-            previous: index,
-            next: index,
-        };
+        let mut link = Link::alone(index);
         match list.front().and_then(|head| self.link_mut(head, lane)) {
             None => list.head = index,
             Some(head) => {
@@ -93,29 +109,27 @@ impl<T, H: Heap, const N: usize> Table<T, H, N> {
     }
 
     /// Takes slot `index` out of `list`, if it is in a list of this lane.
-    #[inline]
+    #[inline(always)]
     pub fn unlink(&mut self, list: &mut List, lane: Lane, index: u32) {
-        let Some(own) = self.link_mut(index, lane) else {
-            return;
-        };
-        let link = core::mem::replace(own, Link::UNLINKED);
-        if link.next == index {
-            list.head = NONE;
-            return;
-        }
-        if let Some(previous) = self.link_mut(link.previous, lane) {
-            previous.next = link.next;
-        }
-        if let Some(next) = self.link_mut(link.next, lane) {
-            next.previous = link.previous;
-        }
-        if list.head == index {
-            list.head = link.next;
+        if let Some(rest) = self.detach(lane, index) {
+            list.forget(index, rest);
         }
     }
 
+    /// Joins the neighbours of a linked slot, and gives the list that starts after it.
+    #[inline(always)]
+    pub(super) fn detach(&mut self, lane: Lane, index: u32) -> Option<List> {
+        let link = core::mem::replace(self.link_mut(index, lane)?, Link::UNLINKED);
+        if link.next == index {
+            return Some(List::EMPTY);
+        }
+        self.link_mut(link.previous, lane)?.next = link.next;
+        self.link_mut(link.next, lane)?.previous = link.previous;
+        Some(List::of(link.next))
+    }
+
     /// Takes the first slot out of `list`.
-    #[inline]
+    #[inline(always)]
     pub fn pop_front(&mut self, list: &mut List, lane: Lane) -> Option<u32> {
         let index = list.front()?;
         self.unlink(list, lane, index);

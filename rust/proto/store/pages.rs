@@ -4,6 +4,7 @@
 
 use super::{Heap, NoMemory};
 
+const NEAR_PAGES: usize = 8;
 const GROUPS: usize = 128;
 const PAGES_PER_GROUP: usize = 256;
 
@@ -31,17 +32,17 @@ impl<T: Default, H: Heap, const N: usize> Spare<T, H, N> {
 
 /// Pages of `N` entries. No allocation is larger than one of them, or than a group of pointers.
 pub(super) struct Pages<T, H: Heap, const N: usize> {
-    /// Most arrays never outgrow this, and reach it in one step.
-    first: Option<Page<T, H, N>>,
-    groups: Option<Directory<T, H, N>>,
+    /// Most arrays never outgrow these, which are reached in one step.
+    near: [Option<Page<T, H, N>>; NEAR_PAGES],
+    far: Option<Directory<T, H, N>>,
     len: u32,
 }
 
 impl<T, H: Heap, const N: usize> Pages<T, H, N> {
     pub(super) const fn new() -> Self {
         Self {
-            first: None,
-            groups: None,
+            near: [const { None }; NEAR_PAGES],
+            far: None,
             len: 0,
         }
     }
@@ -51,46 +52,52 @@ impl<T, H: Heap, const N: usize> Pages<T, H, N> {
         self.len
     }
 
-    /// The group, page and entry numbers of `index`.
+    /// The page and entry numbers of `index`.
     #[inline(always)]
-    fn split(index: u32) -> Option<(usize, usize, usize)> {
-        let page = index.checked_div(N as u32)? as usize;
-        let entry = index.checked_rem(N as u32)? as usize;
-        Some((page / PAGES_PER_GROUP, page % PAGES_PER_GROUP, entry))
+    fn split(index: u32) -> Option<(usize, usize)> {
+        let page = index.checked_div(N as u32)?;
+        Some((page as usize, index.checked_rem(N as u32)? as usize))
     }
 
     #[inline(always)]
     pub(super) fn get(&self, index: u32) -> Option<&T> {
-        if (index as usize) < N {
-            return self.first.as_ref()?.get(index as usize);
-        }
-        let (group, page, entry) = Self::split(index)?;
-        let group = self.groups.as_ref()?.get(group)?.as_ref()?;
-        group.get(page)?.as_ref()?.get(entry)
+        let (page, entry) = Self::split(index)?;
+        let page = match self.near.get(page) {
+            Some(near) => near,
+            None => {
+                let group = self.far.as_ref()?.get(page / PAGES_PER_GROUP)?;
+                group.as_ref()?.get(page % PAGES_PER_GROUP)?
+            }
+        };
+        page.as_ref()?.get(entry)
     }
 
     #[inline(always)]
     pub(super) fn get_mut(&mut self, index: u32) -> Option<&mut T> {
-        if (index as usize) < N {
-            return self.first.as_mut()?.get_mut(index as usize);
+        let (page, entry) = Self::split(index)?;
+        self.page_mut(page)?.as_mut()?.get_mut(entry)
+    }
+
+    #[inline(always)]
+    fn page_mut(&mut self, page: usize) -> Option<&mut Option<Page<T, H, N>>> {
+        match self.near.get_mut(page) {
+            Some(near) => Some(near),
+            None => {
+                let group = self.far.as_mut()?.get_mut(page / PAGES_PER_GROUP)?;
+                group.as_mut()?.get_mut(page % PAGES_PER_GROUP)
+            }
         }
-        let (group, page, entry) = Self::split(index)?;
-        let group = self.groups.as_mut()?.get_mut(group)?.as_mut()?;
-        group.get_mut(page)?.as_mut()?.get_mut(entry)
     }
 
     /// Adds `N` entries.
     pub(super) fn grow(&mut self, spare: Spare<T, H, N>) -> Result<(), NoMemory> {
-        let place = if self.len == 0 {
-            &mut self.first
-        } else {
-            let (group, page, _) = Self::split(self.len).ok_or(NoMemory)?;
-            let groups = self.groups.get_or_insert(spare.directory);
-            let group = groups.get_mut(group).ok_or(NoMemory)?;
-            let group = group.get_or_insert(spare.group);
-            group.get_mut(page).ok_or(NoMemory)?
-        };
-        *place = Some(spare.page);
+        let (page, _) = Self::split(self.len).ok_or(NoMemory)?;
+        if page >= NEAR_PAGES {
+            let far = self.far.get_or_insert(spare.directory);
+            let group = far.get_mut(page / PAGES_PER_GROUP).ok_or(NoMemory)?;
+            group.get_or_insert(spare.group);
+        }
+        *self.page_mut(page).ok_or(NoMemory)? = Some(spare.page);
         self.len = self.len.saturating_add(N as u32);
         Ok(())
     }

@@ -206,22 +206,32 @@ impl<T, H: Heap, const N: usize> Table<T, H, N> {
     #[inline]
     pub fn set_key(&mut self, index: u32, key: u32) {
         match self.slots.get_mut(index) {
-            Some(slot) if !slot.has_key() => slot.key = key,
+            Some(slot) if !slot.has_key() => {
+                let [chain, ..] = &mut slot.links;
+                (slot.key, *chain) = (key, Link::alone(index));
+            }
             _ => return,
         }
-        self.with_bucket(key, |table, chain| {
-            table.push_back(chain, Lane::Chain, index)
-        });
+        // Most chains have one entry, which is then linked already.
+        match self.bucket_mut(key) {
+            Some(bucket) if bucket.is_empty() => *bucket = List::of(index),
+            Some(&mut mut bucket) => self.push_back(&mut bucket, Lane::Chain, index),
+            None => {}
+        }
     }
 
     /// Takes the entry out of the index.
     #[inline]
     pub fn clear_key(&mut self, index: u32) {
         if let Some(slot) = self.slots.get(index).filter(|slot| slot.has_key()) {
-            self.with_bucket(slot.key, |table, chain| {
-                table.unlink(chain, Lane::Chain, index)
-            });
+            self.unchain(index, slot.key);
         }
+    }
+
+    fn unchain(&mut self, index: u32, key: u32) -> Option<()> {
+        let rest = self.detach(Lane::Chain, index)?;
+        self.bucket_mut(key)?.forget(index, rest);
+        Some(())
     }
 
     /// The entries that may have `key`, oldest first.
@@ -247,16 +257,8 @@ impl<T, H: Heap, const N: usize> Table<T, H, N> {
     }
 
     #[inline(always)]
-    fn with_bucket(&mut self, key: u32, change: impl FnOnce(&mut Self, &mut List)) {
-        let bucket = self.bucket_of(key);
-        let mut chain = self
-            .slots
-            .get(bucket)
-            .map_or(List::EMPTY, |slot| slot.bucket);
-        change(self, &mut chain);
-        if let Some(slot) = self.slots.get_mut(bucket) {
-            slot.bucket = chain;
-        }
+    fn bucket_mut(&mut self, key: u32) -> Option<&mut List> {
+        Some(&mut self.slots.get_mut(self.bucket_of(key))?.bucket)
     }
 
     /// Moves the entries of `bucket` to where they belong now.

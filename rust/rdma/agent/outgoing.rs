@@ -112,28 +112,34 @@ impl Outgoing<'_> {
         unsafe { &mut *(*self.as_raw()).mad.cast() }
     }
 
-    /// Passes the data of an RMPP message to `fill`, a segment at a time.
+    /// Passes the data of an RMPP message to `fill`, a piece at a time.
     pub fn fill_segments(&mut self, mut fill: impl FnMut(&mut [u8]) -> Result) -> Result {
         // SAFETY: By the invariant the buffer is ours.
         let (count, size, mut left) = unsafe {
             let raw = self.raw.as_ref();
             (raw.seg_count, raw.seg_size as usize, raw.data_len as usize)
         };
-        for number in 1..=count {
-            let len = left.min(size);
-            left = left.saturating_sub(len);
-            // SAFETY: The segment exists and holds `size` bytes, which are ours until posted. The C
-            // MAD layer leaves them uninitialised, so there they are zeroed first.
-            fill(unsafe {
-                let data = sys::ib_get_rmpp_segment(self.as_raw(), number).cast::<u8>();
-                if self.endpoint.extensions.is_none() {
-                    data.write_bytes(0, len);
-                }
-                core::slice::from_raw_parts_mut(data, len)
-            })?;
-            if number % 1024 == 0 {
-                crate::os::task::yield_if_needed();
+        // Our MAD layer keeps segments in zeroed blocks, with a gap after each block. The C one
+        // allocates each segment by itself, and leaves it uninitialised.
+        let is_ours = self.endpoint.extensions.is_some();
+        // SAFETY: Each of these segments exists.
+        let segments = (1..=count).map(|n| unsafe { sys::ib_get_rmpp_segment(self.as_raw(), n) });
+        let mut segments = segments.map(<*mut c_void>::cast::<u8>).peekable();
+        while let Some(start) = segments.next() {
+            let mut len = size;
+            while is_ours && segments.next_if_eq(&start.wrapping_add(len)).is_some() {
+                len = len.saturating_add(size);
             }
+            let len = len.min(left);
+            left = left.saturating_sub(len);
+            // SAFETY: The bytes lie in one allocation, and are ours until the buffer is posted.
+            fill(unsafe {
+                if !is_ours {
+                    start.write_bytes(0, len);
+                }
+                core::slice::from_raw_parts_mut(start, len)
+            })?;
+            crate::os::task::yield_if_needed();
         }
         Ok(())
     }

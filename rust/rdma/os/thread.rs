@@ -114,18 +114,16 @@ unsafe impl<J: Job> Send for Thread<J> {}
 unsafe impl<J: Job> Sync for Thread<J> {}
 
 impl<J: Job> Thread<J> {
-    /// Starts a thread. An `urgent` one has the priority of a `WQ_HIGHPRI` worker.
-    pub fn spawn(name: &CStr, urgent: bool, waker: &Arc<Waker>, job: J) -> Result<Self> {
+    /// Starts a thread. `nice` is its priority, from -20 to 19.
+    pub fn spawn(name: &CStr, nice: i8, waker: &Arc<Waker>, job: J) -> Result<Self> {
         let mut state = KBox::new((waker.clone(), job), GFP_KERNEL)?;
         let data = (&raw mut *state).cast();
         // SAFETY: `name` is a C string. The thread does not start until it is woken below.
         let task = from_err_ptr(unsafe {
             sys::rdma_helper_kthread_create(Some(Self::main), data, name.as_char_ptr())
         })?;
-        if urgent {
-            // SAFETY: The task exists until it is stopped.
-            unsafe { bindings::set_user_nice(task, bindings::MIN_NICE as c_long) };
-        }
+        // SAFETY: The task exists until it is stopped. A value out of range is ignored.
+        unsafe { bindings::set_user_nice(task, nice.into()) };
         // SAFETY: As above, and `Task` is a transparent wrapper.
         let task = ARef::from(unsafe { &*task.cast::<Task>() });
         let state = KBox::leak(state).into();
