@@ -14,10 +14,12 @@ macro_rules! cases {
 
 mod rig;
 
+mod batches;
 mod buffers;
 mod directed;
 mod drivers;
 mod flow_control;
+mod load;
 mod matching;
 mod netlink;
 mod nodes;
@@ -39,10 +41,12 @@ mod umad_ioctls;
 type Cases = &'static [(&'static str, fn())];
 
 const GROUPS: &[(&str, Cases)] = &[
+    ("batches", batches::CASES),
     ("buffers", buffers::CASES),
     ("directed", directed::CASES),
     ("drivers", drivers::CASES),
     ("flow_control", flow_control::CASES),
+    ("load", load::CASES),
     ("matching", matching::CASES),
     ("nodes", nodes::CASES),
     ("opa", opa::CASES),
