@@ -209,7 +209,7 @@ impl Worker {
         let result = reset.and_then(|reset| {
             self.receives.reclaim(&reset);
             qp.state.lock().engine.wire.queue.reclaim(&reset);
-            qp.pair.start()?;
+            reset.restart()?;
             self.receives.refill()
         });
         // One line for each outage, however many attempts it takes.

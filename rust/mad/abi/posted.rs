@@ -250,8 +250,10 @@ impl Reroute {
             path_bits: back.path_bits,
             global: global.or(back.global.filter(|_| to.lid.is_none())),
         };
+        // SAFETY: A route ends before its buffer's completion, and the buffer keeps the QP open.
+        let ah = unsafe { agent.qp.pair.ah(&address) }?;
         Ok(Self {
-            ah: KBox::new(agent.qp.pair.ah(&address)?, GFP_KERNEL)?,
+            ah: KBox::new(ah, GFP_KERNEL)?,
             qp: to.qp,
             qkey: to.qkey,
             pkey_index,

@@ -254,8 +254,12 @@ impl QueuePair {
         &self.pd.port
     }
 
-    /// Makes an address handle for this QP, which must outlive it. May sleep.
-    pub fn ah(&self, address: &Address) -> Result<Ah> {
+    /// Makes an address handle for this QP. May sleep.
+    ///
+    /// # Safety
+    ///
+    /// The QP must outlive it. A lease on the port does not ensure that inside ib_core.
+    pub unsafe fn ah(&self, address: &Address) -> Result<Ah> {
         // SAFETY: Only the MAD layer can create a special QP, so this is its domain.
         unsafe { Ah::new(self.pd.raw.as_ptr(), self.port(), address) }
     }
@@ -275,7 +279,7 @@ impl QueuePair {
 
     /// Takes every work request away from the device. May sleep.
     ///
-    /// The result lets the queues have their slots back. [`Self::start`] must follow.
+    /// The result lets the queues have their slots back. [`Reset::restart`] must follow.
     pub fn reset(&self) -> Result<Reset<'_>> {
         self.modify(sys::IB_QPS_RESET, 0, |_| {})?;
         self.send_cq.signals.failed.store(false, Relaxed);
@@ -283,7 +287,7 @@ impl QueuePair {
     }
 
     /// Takes a QP that is new or reset to the ready-to-send state. May sleep.
-    pub fn start(&self) -> Result {
+    fn start(&self) -> Result {
         let mut pkey_index = 0;
         let (device, number) = (self.port().raw_device(), self.port().number());
         // SAFETY: The port is alive. If it lacks the default partition, the index stays 0.
@@ -321,6 +325,11 @@ impl Drop for QueuePair {
 pub struct Reset<'a>(&'a QueuePair);
 
 impl Reset<'_> {
+    /// Takes the QP back into service, after which the device may own slots again. May sleep.
+    pub fn restart(self) -> Result {
+        self.0.start()
+    }
+
     fn is_of(&self, qp: &QueuePair) -> bool {
         core::ptr::eq(self.0, qp)
     }
