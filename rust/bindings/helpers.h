@@ -5,10 +5,12 @@
  */
 
 #include <linux/kthread.h>
+#include <linux/memcontrol.h>
 #include <linux/module.h>
 #include <linux/nospec.h>
 #include <linux/nsproxy.h>
 #include <linux/random.h>
+#include <linux/sched/mm.h>
 #include <rdma/ib_mad_ext.h>
 #include <rdma/ib_verbs.h>
 
@@ -59,6 +61,26 @@ HELPER(void, mod_delayed_work, (struct delayed_work *work, unsigned long delay),
        mod_delayed_work(system_dfl_wq, work, delay))
 HELPER(void, queue_delayed_work, (struct delayed_work *work, unsigned long delay),
        queue_delayed_work(system_dfl_wq, work, delay))
+
+/* Memory cgroups */
+#ifdef CONFIG_MEMCG
+HELPER(void *, memcg_get, (void),
+       struct mem_cgroup *memcg = get_mem_cgroup_from_mm(current->mm);
+       return mem_cgroup_is_root(memcg) ? NULL : memcg)
+HELPER(bool, memcg_is_over_by, (void *memcg, size_t bytes),
+       for (struct mem_cgroup *at = memcg; at; at = parent_mem_cgroup(at))
+		if (page_counter_read(&at->memory) > READ_ONCE(at->memory.max) + bytes / PAGE_SIZE)
+			return true;
+       return false)
+#else
+HELPER(void *, memcg_get, (void), return NULL)
+HELPER(bool, memcg_is_over_by, (void *memcg, size_t bytes), return false)
+#endif
+HELPER(void, memcg_put, (void *memcg), mem_cgroup_put(memcg))
+HELPER(void, memcg_charge, (void *memcg, void *object),
+       struct mem_cgroup *before = set_active_memcg(memcg);
+       kmem_cache_charge(object, GFP_ATOMIC | __GFP_NOWARN);
+       set_active_memcg(before))
 
 /* The rest */
 HELPER(struct kmem_cache *, cache_create, (const char *name, unsigned int size),

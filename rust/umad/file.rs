@@ -26,6 +26,7 @@ use rdma::{
     agent::{Agent, Completed, Discard, Endpoint, Handler, Received},
     device::Port,
     os::{
+        cgroup::Cgroup,
         fops::{poll, Ioctl, Operations},
         lease::Owner,
         random,
@@ -114,7 +115,7 @@ impl UmadFile {
         self.shared.readable.notify_all();
         drop(agents);
         control.port = None;
-        self.shared.state.lock().mailbox = Mailbox::new(0);
+        self.shared.state.lock().mailbox = Mailbox::new(0, None);
     }
 }
 
@@ -126,7 +127,7 @@ impl Operations for UmadFile {
         let shared = try_pin_init!(Shared {
             state <- new_mutex!(State {
                 agents: Default::default(),
-                mailbox: Mailbox::new(random()),
+                mailbox: Mailbox::new(random(), Cgroup::current()),
                 is_shut: false,
                 reports_send_errors: false,
             }),

@@ -13,13 +13,19 @@ use mad_proto::{
 };
 use rdma::{
     agent::{Discard, Received},
-    os::memory::Kmalloc,
+    os::{cgroup::Cgroup, memory::Kmalloc},
 };
 
 /// The most writes whose outcome is pending or unread.
 const MAX_OWED: u32 = 1 << 18;
 /// Writes are refused while pending sends and unread responses occupy more than this.
 const MAX_OWED_BYTES: usize = 256 << 20;
+/// Peers choose the size of responses. Past this, one of several packets becomes `ENOBUFS`.
+const MAX_RESPONSE_BYTES: usize = 384 << 20;
+/// Each budget may hold this much that no cgroup pays for, so a reader that keeps up pays nothing.
+const UNCHARGED_BYTES: usize = 256 << 10;
+/// Requests are dropped while the file's cgroup is over its limit by more than this.
+const MAX_OVERDRAFT: usize = 8 << 20;
 /// Requests are dropped while unread ones occupy more than this, on QP0 and on QP1.
 const MAX_UNSOLICITED_BYTES: [usize; 2] = [16 << 20, 64 << 20];
 /// What the MAD layer and this module keep beside the bytes of a packet, roughly.
@@ -78,10 +84,12 @@ pub(crate) struct Mailbox {
     owed_bytes: usize,
     unsolicited_bytes: [usize; 2],
     seed: u64,
+    /// Pays for what is unread.
+    cgroup: Option<Cgroup>,
 }
 
 impl Mailbox {
-    pub(crate) fn new(seed: u64) -> Self {
+    pub(crate) fn new(seed: u64, cgroup: Option<Cgroup>) -> Self {
         Self {
             entries: Table::new(),
             unread: List::EMPTY,
@@ -89,6 +97,7 @@ impl Mailbox {
             owed_bytes: 0,
             unsolicited_bytes: [0; 2],
             seed,
+            cgroup,
         }
     }
 
@@ -175,6 +184,9 @@ impl Mailbox {
             .saturating_add(size_of::<Entry>());
         let index = match request.and_then(|handle| self.pending(handle)) {
             Some(index) => {
+                if self.owed_bytes.saturating_add(bytes) > UNCHARGED_BYTES {
+                    self.pay_for_response(index, &mad, packets)?;
+                }
                 self.entries
                     .get_mut(index)
                     .into_iter()
@@ -183,15 +195,42 @@ impl Mailbox {
             }
             None => {
                 let qp = Qp::of(mad.mad().header.class);
-                let limit = MAX_UNSOLICITED_BYTES.get(qp as usize).copied().unwrap_or(0);
-                if *self.used(Budget::Unsolicited(qp)) >= limit {
-                    return Err(Discard::UnreadLimit);
+                if self.used(Budget::Unsolicited(qp)).saturating_add(bytes) > UNCHARGED_BYTES {
+                    self.pay_for_request(qp, &mad)?;
                 }
                 (self.add(header, Content::Reading, Budget::Unsolicited(qp), 0))
                     .map_err(|_| Discard::NoMemory)?
             }
         };
         self.publish(index, Body::Received(mad), bytes);
+        Ok(())
+    }
+
+    /// Charges a response, or ends its write with `ENOBUFS` if there is no room for it.
+    #[inline(never)]
+    fn pay_for_response(
+        &mut self,
+        index: u32,
+        mad: &Received,
+        packets: usize,
+    ) -> Result<(), Discard> {
+        if packets > 1 && self.owed_bytes > MAX_RESPONSE_BYTES {
+            self.fail(self.entries.handle(index), &mad.mad().header, ENOBUFS);
+            return Err(Discard::UnreadLimit);
+        }
+        self.cgroup.iter().for_each(|cgroup| mad.charge_to(cgroup));
+        Ok(())
+    }
+
+    /// Charges a request, unless the file or its cgroup is full.
+    #[inline(never)]
+    fn pay_for_request(&mut self, qp: Qp, mad: &Received) -> Result<(), Discard> {
+        let limit = MAX_UNSOLICITED_BYTES.get(qp as usize).copied().unwrap_or(0);
+        let is_overdrawn = |cgroup: &Cgroup| cgroup.is_over_by(MAX_OVERDRAFT);
+        if *self.used(Budget::Unsolicited(qp)) >= limit || self.cgroup.iter().any(is_overdrawn) {
+            return Err(Discard::UnreadLimit);
+        }
+        self.cgroup.iter().for_each(|cgroup| mad.charge_to(cgroup));
         Ok(())
     }
 

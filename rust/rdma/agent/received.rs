@@ -2,7 +2,11 @@
 
 //! A MAD or a whole RMPP message that has arrived.
 
-use crate::{address::Arrival, sys};
+use crate::{
+    address::Arrival,
+    os::{cgroup::Cgroup, task},
+    sys,
+};
 use core::ptr::NonNull;
 use kernel::container_of;
 use mad_proto::wire::{class, Mad};
@@ -66,6 +70,16 @@ impl Received {
     #[inline]
     pub fn packet_size(&self) -> usize {
         self.raw().mad_seg_size
+    }
+
+    /// Charges its memory to `cgroup` until it is dropped. May sleep. The C MAD layer allocates
+    /// from caches that cannot be charged, so there this does nothing.
+    pub fn charge_to(&self, cgroup: &Cgroup) {
+        for piece in self.pieces() {
+            // SAFETY: By the invariant the piece is ours. Both layers keep packets in slab objects.
+            unsafe { cgroup.charge(piece.as_ptr().cast()) };
+            task::yield_if_needed();
+        }
     }
 
     /// The message in pieces: the first packet whole, and then the data of each other one.

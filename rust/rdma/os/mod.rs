@@ -3,6 +3,7 @@
 //! Kernel services that the `kernel` crate does not yet offer.
 
 pub mod cdev;
+pub mod cgroup;
 pub mod clock;
 pub mod fops;
 pub mod lease;
