@@ -10,8 +10,8 @@ linux-core-objs := $(shell printf 'include $(linux-core)/Makefile\n$$(info $$(ib
 	MAKEFLAGS= $(MAKE) -s -f $(objtree)/include/config/auto.conf -f - all)
 
 ib_core-y := $(addprefix linux/,$(filter-out mad.o smi.o agent.o mad_rmpp.o,$(linux-core-objs))) \
-	rust/mad/lib.o rust/mad/glue.o $(rdma-objs)
-ib_umad-y := rust/umad/lib.o $(rdma-objs)
+	rust/mad/lib.o rust/mad/glue.o rust/mad/trace.o $(rdma-objs)
+ib_umad-y := rust/umad/lib.o rust/umad/trace.o $(rdma-objs)
 
 $(obj)/linux/%.o: $(linux-core)/%.c FORCE
 	$(call if_changed_rule,cc_o_c)

@@ -27,6 +27,15 @@ enum ib_mad_agent_drop {
 	IB_MAD_DROP_BAD_ADDRESS,
 };
 
+/* The receives that an agent holds for a reader who has not yet taken them. */
+struct ib_mad_backlog {
+	u32 unread;
+	u32 oldest_ms;
+};
+
+/* Returns false if the agent keeps no such queue. May sleep, and run beside the handlers. */
+typedef bool (*ib_mad_backlog_handler)(struct ib_mad_agent *agent, struct ib_mad_backlog *backlog);
+
 /**
  * struct ib_mad_agent_attr - the arguments of ib_register_mad_agent(), and more
  * @size: sizeof(struct ib_mad_agent_attr).
@@ -42,6 +51,7 @@ enum ib_mad_agent_drop {
  * @send_handler: As for ib_register_mad_agent().
  * @recv_handler: Likewise.
  * @context: Likewise.
+ * @backlog_handler: Tells administrators how far behind the agent is, or NULL.
  */
 struct ib_mad_agent_attr {
 	u32 size;
@@ -56,6 +66,7 @@ struct ib_mad_agent_attr {
 	ib_mad_send_handler send_handler;
 	ib_mad_recv_handler recv_handler;
 	void *context;
+	ib_mad_backlog_handler backlog_handler;
 };
 
 /**

@@ -3,6 +3,7 @@
 
 #include <rdma/ib_cache.h>
 #include <rdma/ib_mad.h>
+#include <rdma/ib_mad_ctl.h>
 #include <rdma/ib_mad_ext.h>
 #include <rdma/ib_smi.h>
 #include <rdma/ib_sysfs.h>

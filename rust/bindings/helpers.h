@@ -11,6 +11,7 @@
 #include <linux/nsproxy.h>
 #include <linux/random.h>
 #include <linux/sched/mm.h>
+#include <net/net_namespace.h>
 #include <rdma/ib_mad_ext.h>
 #include <rdma/ib_verbs.h>
 
@@ -88,6 +89,8 @@ HELPER(struct kmem_cache *, cache_create, (const char *name, unsigned int size),
 HELPER(void *, cache_alloc, (struct kmem_cache *cache, gfp_t gfp), return kmem_cache_alloc(cache, gfp))
 HELPER(void, sysfs_attr_init, (struct attribute *attr), sysfs_attr_init(attr))
 HELPER(size_t, index_nospec, (size_t index, size_t size), return array_index_nospec(index, size))
+HELPER(struct net *, get_current_net, (void), return get_net(current->nsproxy->net_ns))
+HELPER(void, put_net, (struct net *net), put_net(net))
 HELPER(u64, random, (void), return get_random_u64())
 
 /* The caller's module depends on ib_core, which keeps the table in place without this reference. */

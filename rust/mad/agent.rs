@@ -3,7 +3,10 @@
 //! Registering agents, and what they ask of their QP.
 
 use crate::{
-    abi::{CAgent, Handlers, Posted, LAYER},
+    abi::{
+        observe::{self, AgentEvent},
+        CAgent, Handlers, Posted, LAYER,
+    },
     listener::Inbox,
     local,
     port::QpLease,
@@ -110,6 +113,8 @@ pub(crate) struct Agent {
     pub(crate) has_rmpp: bool,
     pub(crate) policy: Policy,
     pub(crate) identity: Identity,
+    /// The class and version that it takes requests in, or zeros.
+    pub(crate) class: (u8, u8),
     /// The copies that wait for a listener.
     pub(crate) inbox: Option<Pin<KBox<Work<Inbox>>>>,
     /// The notices that it subscribes to. It hears no other Reports.
@@ -169,6 +174,7 @@ impl Agent {
             has_rmpp: profile.rmpp,
             policy: application.policy,
             identity: application.identity,
+            class: application.claim.map_or((0, 0), |claim| (claim.class, claim.version)),
             inbox,
             interest,
             qp: qp.clone(),
@@ -183,6 +189,9 @@ impl Agent {
             .handle
             .store(handle.unwrap_or_default().into(), Relaxed);
         drop(state);
+        if handle.is_ok() {
+            observe::agent(AgentEvent::Created, &agent);
+        }
         match handle {
             Ok(_) => match subscription::join(&agent) {
                 Ok(()) => Ok(agent),
@@ -208,6 +217,7 @@ impl Agent {
 
     /// Cancels the agent's sends, and waits for its handlers and until its buffers are freed.
     pub(crate) fn unregister(agent: Owner<Self>) {
+        observe::agent(AgentEvent::Unregistered, &agent);
         subscription::leave(&agent);
         let (qp, handle) = (&agent.qp, agent.handle());
         qp.state.lock().engine.close(handle);

@@ -3,7 +3,7 @@
 //! The receive path: from a packet to the driver, an agent, a reply, or a counted drop.
 
 use crate::{
-    abi::{self, Packet, Reroute},
+    abi::{self, observe, Packet, Reroute},
     agent::Agent,
     listener,
     qp::MadQp,
@@ -68,6 +68,9 @@ impl Dispatcher {
     /// Takes a packet from the wire.
     #[inline]
     pub(crate) fn receive(&mut self, arrival: &Arrival, bytes: &[u8]) {
+        if observe::is_on() {
+            observe::received(&self.qp, arrival, bytes);
+        }
         if let Err(reason) = self.try_receive(arrival, bytes) {
             self.qp.count_drop(0, reason);
         }
@@ -97,6 +100,7 @@ impl Dispatcher {
         let (qp, port) = (&self.qp, self.qp.port());
         let mut packet = Packet::new(port, arrival, bytes).map_err(|_| Reason::NoMemory)?;
         let header = &packet.mad().header;
+        qp.peers.count(arrival.source().peer(), header.class);
         wire::validate(header, bytes.len(), qp.kind, self.node.is_opa)?;
         let is_local_trap = self.raises_local_traps && trap::is_local(header, arrival.lid());
         let mut path = ReturnPath::new(arrival);

@@ -17,6 +17,7 @@
 #[expect(unsafe_code)]
 mod abi;
 mod agent;
+mod ctl;
 mod dispatch;
 mod listener;
 mod local;

@@ -3,7 +3,7 @@
 //! Directed SMPs whose path ends where it starts.
 
 use crate::{
-    abi::{Packet, Posted},
+    abi::{observe, Packet, Posted},
     agent::{post_error, Agent},
 };
 use kernel::prelude::*;
@@ -25,6 +25,9 @@ pub(crate) struct Delivery {
 pub(crate) fn post(sender: &Agent, mut buffer: Posted, slid: u16) -> Result {
     let (qp, header) = (&sender.qp, buffer.mad().header);
     let request = buffer.prepare_local(&header);
+    if observe::is_on() {
+        observe::local(sender, true, buffer.pkey_index(), buffer.bytes());
+    }
     if qp.port().raises_local_traps() && trap::is_local(&header, slid.into()) {
         // The driver would post it again, under a lock that its caller may hold.
         qp.count_drop(sender.id(), Reason::TrapDirected);
@@ -60,6 +63,10 @@ fn process(sender: &Agent, buffer: &Posted, slid: u16) -> Result<Option<Delivery
         Processed::Failed => return Err(EINVAL),
         Processed::Consumed => return Ok(None),
         Processed::Replied => {
+            if observe::is_on() {
+                let bytes = reply.bytes().get(..done.len).unwrap_or(reply.bytes());
+                observe::local(sender, false, buffer.pkey_index(), bytes);
+            }
             let wanted = reply.mad().header.is_response() && sender.c.handlers().receives();
             (wanted.then(|| buffer.agent().clone()), reply, done.len)
         }

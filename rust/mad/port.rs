@@ -2,7 +2,7 @@
 
 //! Opening and closing ports.
 
-use crate::{abi::LAYER, qp::MadQp, reply::Replier, worker::Worker};
+use crate::{abi::LAYER, ctl::ControlFile, qp::MadQp, reply::Replier, worker::Worker};
 use kernel::{prelude::*, str::CString, sync::Arc};
 use mad_proto::{
     ids::Ids,
@@ -15,6 +15,7 @@ use rdma::{
     os::{
         lease::{Lease, Owner},
         memory::Kmalloc,
+        misc::Misc,
         sysfs::{Folder, Numbers},
         thread::{Thread, Waker},
     },
@@ -30,6 +31,7 @@ pub(crate) struct Layer {
     pub(crate) qps: KVec<QpLease>,
     pub(crate) ids: Ids<Kmalloc>,
     pub(crate) client: Option<Registration<MadDevice>>,
+    pub(crate) control: Option<Misc<ControlFile>>,
 }
 
 impl Layer {
@@ -38,6 +40,7 @@ impl Layer {
             qps: KVec::new(),
             ids: Ids::after(0),
             client: None,
+            control: None,
         }
     }
 }

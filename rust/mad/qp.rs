@@ -22,6 +22,7 @@ use kernel::{
 };
 use mad_proto::{
     engine::{Config, Engine, Environment, TransactionPage, PAGE_OF_TRANSACTIONS},
+    peers::Peers,
     rmpp::Reassembler,
     stats::Reason,
     wire::Qp,
@@ -75,6 +76,7 @@ pub(crate) struct MadQp {
     pub(crate) flushed: CondVar,
     /// The engine's capacity, less the send buffers that exist. So a post always finds room.
     room: Atomic<u32>,
+    pub(crate) peers: Peers<Kmalloc>,
     pub(crate) pair: Arc<QueuePair>,
     pub(crate) kind: Qp,
     pub(crate) waker: Arc<Waker>,
@@ -107,6 +109,7 @@ impl MadQp {
             }),
             flushed <- new_condvar!(),
             room: Atomic::new(0),
+            peers: Peers::new(&HEAP).map_err(|_| ENOMEM)?,
             pair,
             kind,
             waker,

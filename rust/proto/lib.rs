@@ -20,9 +20,12 @@
 )]
 
 pub mod address;
+pub mod ctl;
 pub mod engine;
 pub mod ids;
+pub mod keys;
 pub mod notice;
+pub mod peers;
 pub mod redirect;
 pub mod registration;
 pub mod report;

@@ -9,6 +9,7 @@ use kernel::{
     uaccess::UserSlice,
 };
 use rdma::address::{Address, Global};
+pub(crate) use rdma::os::user::read_sized;
 use zerocopy::byteorder::big_endian::{U16, U32};
 use zerocopy_derive::{Immutable, KnownLayout};
 
@@ -198,24 +199,4 @@ pub(crate) fn write_field(to: UserPtr, offset: usize, value: u32) -> Result {
     UserSlice::new(to.wrapping_byte_add(offset), size_of::<u32>())
         .writer()
         .write(&value)
-}
-
-/// Reads a struct that starts with its size. An older one must hold at least `oldest` bytes, and a
-/// newer one only zeros in what this version does not know.
-pub(crate) fn read_sized<T: FromBytes + IntoBytes>(from: UserPtr, oldest: usize) -> Result<T> {
-    let size = read::<u32, 4>(from)? as usize;
-    if size < oldest {
-        return Err(EINVAL);
-    } else if size > kernel::page::PAGE_SIZE {
-        return Err(E2BIG);
-    }
-    let (mut value, mut reader) = (T::new_zeroed(), UserSlice::new(from, size).reader());
-    let known = size.min(size_of::<T>());
-    reader.read_slice(value.as_mut_bytes().get_mut(..known).ok_or(EINVAL)?)?;
-    while !reader.is_empty() {
-        if reader.read::<u8>()? != 0 {
-            return Err(E2BIG);
-        }
-    }
-    Ok(value)
 }

@@ -60,6 +60,8 @@ pub(crate) struct Shared {
     pub(crate) readable: PollCondVarBox,
     /// The size of a record's header. It does not change once an agent has been registered.
     header_size: Atomic<usize>,
+    /// The index of the device and the number of the port, for tracing.
+    pub(crate) origin: (u32, u32),
 }
 
 impl Shared {
@@ -124,7 +126,9 @@ impl Operations for UmadFile {
     type Node = Mutex<OpenFiles>;
 
     fn open(node: &Arc<Self::Node>, _may_block: bool) -> Result<Arc<Self>> {
+        let origin = (node.lock().port.as_ref()).map(|port| (port.device_index(), port.number()));
         let shared = try_pin_init!(Shared {
+            origin: origin.ok_or(ENXIO)?,
             state <- new_mutex!(State {
                 agents: Default::default(),
                 mailbox: Mailbox::new(random(), Cgroup::current()),
@@ -210,6 +214,10 @@ impl Handler for Postman {
         if let Err(why) = result {
             agent.count_discard(why);
         }
+    }
+
+    fn backlog(&self) -> Option<(u32, mad_proto::Millis)> {
+        Some(self.shared.state.lock().mailbox.backlog())
     }
 
     fn completed(&self, _agent: Endpoint<'_>, end: Completed<'_>) {

@@ -18,6 +18,7 @@ mod file;
 mod ioctl;
 mod issm;
 mod mailbox;
+mod observe;
 mod read;
 mod write;
 

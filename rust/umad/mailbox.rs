@@ -10,10 +10,11 @@ use kernel::prelude::*;
 use mad_proto::{
     store::{hash, Handle, Lane, List, Table},
     wire::{Header, Qp},
+    Millis,
 };
 use rdma::{
     agent::{Discard, Received},
-    os::{cgroup::Cgroup, memory::Kmalloc},
+    os::{cgroup::Cgroup, clock, memory::Kmalloc},
 };
 
 /// The most writes whose outcome is pending or unread.
@@ -66,6 +67,8 @@ struct Entry {
     content: Content,
     budget: Budget,
     bytes: u32,
+    /// When it became unread, in milliseconds that wrap.
+    published: u32,
 }
 
 /// A record that a reader has taken. Give it back with [`Mailbox::finish`] or [`Mailbox::put_back`].
@@ -80,6 +83,7 @@ pub(crate) struct Mailbox {
     /// Pending sends are keyed by TID and class.
     entries: Table<Entry, Kmalloc, 28>,
     unread: List,
+    unread_count: u32,
     owed: u32,
     owed_bytes: usize,
     unsolicited_bytes: [usize; 2],
@@ -93,6 +97,7 @@ impl Mailbox {
         Self {
             entries: Table::new(),
             unread: List::EMPTY,
+            unread_count: 0,
             owed: 0,
             owed_bytes: 0,
             unsolicited_bytes: [0; 2],
@@ -104,6 +109,18 @@ impl Mailbox {
     #[inline]
     pub(crate) fn has_unread(&self) -> bool {
         !self.unread.is_empty()
+    }
+
+    /// How many records are unread, and for how long the oldest has been.
+    pub(crate) fn backlog(&self) -> (u32, Millis) {
+        let oldest = self
+            .unread
+            .front()
+            .and_then(|index| self.entries.get(index));
+        let age = oldest.map_or(0, |entry| {
+            (clock::now() as u32).wrapping_sub(entry.published)
+        });
+        (self.unread_count, age.into())
     }
 
     /// Takes the entry for a write of `len` bytes, whose MAD has the header `mad`.
@@ -238,6 +255,7 @@ impl Mailbox {
     #[inline]
     pub(crate) fn take(&mut self) -> Option<Record> {
         let index = self.entries.pop_front(&mut self.unread, Lane::Queue)?;
+        self.unread_count = self.unread_count.wrapping_sub(1);
         let handle = self.entries.handle(index);
         let entry = self.entries.get_mut(index)?;
         let Content::Unread(body) = core::mem::replace(&mut entry.content, Content::Reading) else {
@@ -263,6 +281,7 @@ impl Mailbox {
     pub(crate) fn put_back(&mut self, record: Record) -> Option<()> {
         let index = self.entries.index(record.handle)?;
         self.entries.get_mut(index)?.content = Content::Unread(record.body);
+        self.unread_count = self.unread_count.wrapping_add(1);
         self.entries
             .push_front(&mut self.unread, Lane::Queue, index);
         Some(())
@@ -298,6 +317,7 @@ impl Mailbox {
             content,
             budget,
             bytes: bytes.try_into()?,
+            published: 0,
         };
         let index = self.entries.insert(entry).map_err(|_| ENOMEM)?;
         self.owed = self
@@ -314,6 +334,8 @@ impl Mailbox {
         self.entries.clear_key(index);
         let entry = self.entries.get_mut(index)?;
         entry.content = Content::Unread(body);
+        entry.published = clock::now() as u32;
+        self.unread_count = self.unread_count.wrapping_add(1);
         let before = core::mem::replace(&mut entry.bytes, bytes as u32) as usize;
         let budget = entry.budget;
         let used = self.used(budget);

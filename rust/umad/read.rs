@@ -48,6 +48,9 @@ impl Shared {
         };
         drop(state);
         let result = copy_out(&record, self.header_size(), to);
+        if crate::observe::is_on() && result.is_ok() {
+            self.trace_read(&record);
+        }
         match result {
             Ok(_) => *last = Some(record.handle),
             Err(_) => drop(self.with_mailbox(|state| state.mailbox.put_back(record))),

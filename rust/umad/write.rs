@@ -87,6 +87,9 @@ impl Shared {
         let count = from.len();
         let mut write = Write::read(&mut from, self.header_size())?;
         let admission = self.admit(&mut write)?;
+        if crate::observe::is_on() {
+            self.trace_write(&write.header, &write.mad);
+        }
         let entry = admission.entry;
         (self.send(&write, admission, from))
             .inspect_err(|_| self.state.lock().mailbox.end(entry))?;

@@ -2,7 +2,10 @@
 
 //! `struct ib_mad_agent`, and the calls of its handlers.
 
-use super::{Packet, Shared};
+use super::{
+    observe::{self, AgentEvent},
+    Packet, Shared,
+};
 use crate::{
     agent::{Agent, Application},
     sys,
@@ -20,6 +23,7 @@ use rdma::{os::lease::Lease, verbs::QueuePair};
 pub(crate) struct Handlers {
     send: sys::ib_mad_send_handler,
     receive: sys::ib_mad_recv_handler,
+    backlog: sys::ib_mad_backlog_handler,
     context: *mut c_void,
 }
 
@@ -35,8 +39,16 @@ impl Handlers {
         Self {
             send,
             receive,
+            backlog: None,
             context,
         }
+    }
+
+    /// # Safety
+    ///
+    /// The invariant must hold for `backlog` too.
+    pub(super) unsafe fn with_backlog(self, backlog: sys::ib_mad_backlog_handler) -> Self {
+        Self { backlog, ..self }
     }
 
     #[inline]
@@ -124,11 +136,22 @@ impl CAgent {
     /// Gives `packet` to the receive handler. May sleep.
     #[inline]
     pub(crate) fn deliver(&self, packet: Packet, request: Option<&Shared>) {
+        if observe::is_on() {
+            // SAFETY: This is part of an agent, which is alive.
+            observe::agent(AgentEvent::Received, &*unsafe { borrow(self.as_raw()) });
+        }
         if let Some(receive) = self.handlers.receive {
             let request = request.map_or(null_mut(), Shared::as_raw);
             // SAFETY: The agent is alive, so by the invariant of `Handlers` the call is allowed.
             unsafe { receive(self.as_raw(), request, packet.into_raw()) }
         }
+    }
+
+    /// Asks the agent how far behind its reader is. May sleep.
+    pub(crate) fn backlog(&self) -> Option<sys::ib_mad_backlog> {
+        let (ask, mut backlog) = (self.handlers.backlog?, pin_init::zeroed());
+        // SAFETY: The agent is alive, so by the invariant of `Handlers` the call is allowed.
+        unsafe { ask(self.as_raw(), &raw mut backlog) }.then_some(backlog)
     }
 
     /// Calls the send handler. May sleep.

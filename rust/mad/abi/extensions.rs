@@ -109,7 +109,8 @@ unsafe extern "C" fn register_agent(
     // SAFETY: The struct has our size, and the caller vouches for its contents.
     let (a, request, filter, handlers) = unsafe {
         let a = &*attributes;
-        let handlers = Handlers::new(a.send_handler, a.recv_handler, a.context);
+        let handlers = Handlers::new(a.send_handler, a.recv_handler, a.context)
+            .with_backlog(a.backlog_handler);
         (a, a.req.as_ref(), a.filter.as_ref(), handlers)
     };
     let register = || {

@@ -5,6 +5,7 @@
 mod agent;
 mod exports;
 mod extensions;
+pub(crate) mod observe;
 mod packet;
 mod posted;
 mod send;
@@ -14,8 +15,11 @@ pub(crate) use packet::Packet;
 pub(crate) use posted::{complete, Posted, Reroute, Shared, Wire};
 pub(crate) use send::set_switch_port;
 
-use crate::port::Layer;
-use kernel::{error::from_result, prelude::*};
+use crate::{
+    ctl::{self, capture::Taps},
+    port::Layer,
+};
+use kernel::{bindings, error::from_result, prelude::*, types::Opaque};
 use rdma::{client::Registration, verbs::Depths};
 
 kernel::sync::global_lock! {
@@ -23,7 +27,23 @@ kernel::sync::global_lock! {
     pub(crate) unsafe(uninit) static LAYER: Mutex<Layer> = Layer::new();
 }
 
+kernel::sync::global_lock! {
+    // SAFETY: As for `LAYER`.
+    pub(crate) unsafe(uninit) static TAPS: SpinLockIrq<Taps> = [const { None }; 16];
+}
+
+/// The module that this crate is linked into, whose own description is in C.
+pub(crate) enum IbCore {}
+
+impl kernel::ModuleMetadata for IbCore {
+    const NAME: &'static CStr = c"ib_core";
+    // SAFETY: `modpost` defines the symbol as this module.
+    const THIS_MODULE: ThisModule = unsafe { ThisModule::from_ptr(__this_module.get()) };
+}
+
 extern "C" {
+    #[allow(improper_ctypes)]
+    static __this_module: Opaque<bindings::module>;
     static mut ib_mad_send_queue_size: c_int;
     static mut ib_mad_recv_queue_size: c_int;
 }
@@ -45,13 +65,18 @@ unsafe extern "C" fn ib_mad_init() -> c_int {
         *size as u32
     });
     // SAFETY: This runs once.
-    unsafe { LAYER.init() };
+    unsafe {
+        LAYER.init();
+        TAPS.init();
+    }
     from_result(|| {
+        let control = ctl::create()?;
         let client =
             packet::create_caches().and_then(|()| Registration::new(Depths { send, receive }));
         // SAFETY: Without a client, no packet has been made.
         let client = client.inspect_err(|_| unsafe { packet::destroy_caches() })?;
         LAYER.lock().client = Some(client);
+        LAYER.lock().control = Some(control);
         Ok(0)
     })
 }

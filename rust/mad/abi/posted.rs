@@ -2,7 +2,7 @@
 
 //! A send buffer between its post and its completion.
 
-use super::send::SendBuffer;
+use super::{observe, send::SendBuffer};
 use crate::{agent::Agent, local::Delivery, qp::Kernel, sys};
 use core::ptr::NonNull;
 use kernel::prelude::*;
@@ -10,6 +10,7 @@ use mad_proto::{
     address::Destination,
     engine::{self, Completion, Outcome, Request, Transmission},
     redirect::Redirect,
+    stats::Reason,
     store::Handle,
     wire::{class, Header, Mad},
 };
@@ -289,8 +290,19 @@ impl engine::Wire<Posted> for Wire {
         // SAFETY: The engine neither completes nor redirects a buffer while the device has a packet
         // of it, and until then the client or the route keeps the address handle alive.
         unsafe {
-            self.queue
-                .post(target, tag, |slot| buffer.write(&packet, slot))
+            self.queue.post(target, tag, |slot| {
+                let len = buffer.write(&packet, slot)?;
+                if observe::is_on() {
+                    observe::sent(buffer.agent(), target, slot.get(..len)?);
+                }
+                Some(len)
+            })
+        }
+    }
+
+    fn dropped(&self, id: u32, reason: Reason) {
+        if observe::is_on() {
+            observe::dropped(self.queue.qp(), id, reason);
         }
     }
 
@@ -312,6 +324,14 @@ pub(crate) fn complete(completion: Completion<Kernel>) {
         Outcome::Failed { status, vendor } => (status.into(), vendor),
     };
     let posted = core::mem::ManuallyDrop::new(completion.buffer);
+    if observe::is_on() {
+        observe::completed(
+            posted.agent(),
+            &posted.mad().header,
+            status,
+            completion.retries,
+        );
+    }
     // The handler may free the buffer, and with it the buffer's lease on the agent.
     let (agent, shared) = (posted.agent().clone(), posted.share());
     // SAFETY: By the invariant of `Posted`, only this touches the extras and the count of retries.

@@ -18,7 +18,7 @@ pub struct AgentView<'a, C> {
     pub counters: &'a Counters,
 }
 
-/// What a post is waiting for.
+/// What a post is waiting for, in the order of [`crate::ctl::Request::STATES`].
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Phase {
     /// For flow control to let it start.
@@ -57,6 +57,8 @@ pub struct RequestView<'a, B> {
     pub retries_used: u32,
     /// The state of its RMPP transfer.
     pub transfer: Option<&'a Sender>,
+    /// When that transfer began to wait for the ACK that it still lacks.
+    pub last_progress: Option<Millis>,
 }
 
 impl<E: Environment> Engine<E> {
@@ -80,7 +82,15 @@ impl<E: Environment> Engine<E> {
     /// The post in slot `index`, below [`Self::capacity`], if there is one.
     pub fn request_at(&self, index: u32) -> Option<RequestView<'_, E::Buffer>> {
         let transaction = self.transactions.get(index)?;
+        // Progress restarts the ACK timer and restores the retries.
+        let waits =
+            (transaction.retries.saturating_sub(transaction.retries_left)).saturating_add(1);
+        let last_progress = (transaction.transfer.as_ref().filter(|t| t.ack_due != 0)).map(|t| {
+            let waited = transaction.ack_wait().saturating_mul(waits);
+            (transaction.posted).saturating_add(t.ack_due.saturating_sub(waited).into())
+        });
         Some(RequestView {
+            last_progress,
             buffer: &transaction.buffer,
             agent: self.agents.get(transaction.agent)?.id,
             peer: transaction.destination.peer(),

@@ -79,6 +79,9 @@ pub trait Wire<B> {
 
     /// How many low bits of the port's LID select a path.
     fn lmc(&self) -> u8;
+
+    /// Hears of each dropped packet, with the id of its agent or 0.
+    fn dropped(&self, _id: u32, _reason: Reason) {}
 }
 
 /// The end of a post.
@@ -196,6 +199,7 @@ impl<E: Environment> Engine<E> {
 
     /// Counts a dropped packet, also against the agent with `id` if there is one.
     pub fn count_drop(&mut self, id: u32, reason: Reason) {
+        self.wire.dropped(id, reason);
         self.counters.count_drop(reason);
         let agent = self.agent_index(id);
         if let Some(agent) = agent.and_then(|index| self.agents.get_mut(index)) {

@@ -23,7 +23,10 @@ impl Link {
     /// The link of the only entry of a list.
     #[inline(always)]
     pub(super) fn alone(index: u32) -> Self {
-        Self { previous: index, next: index }
+        Self {
+            previous: index,
+            next: index,
+        }
     }
 }
 

@@ -18,7 +18,7 @@ use crate::{
 };
 use core::ptr::NonNull;
 use kernel::{prelude::*, sync::Arc};
-use mad_proto::wire::Header;
+use mad_proto::{wire::Header, Millis};
 
 /// What an agent does with its packets.
 ///
@@ -31,6 +31,11 @@ pub trait Handler: Send + Sync + 'static {
 
     /// A post has ended.
     fn completed(&self, _agent: Endpoint<'_>, _end: Completed<'_>) {}
+
+    /// For administrators: how many MADs wait for a reader, and for how long the oldest has.
+    fn backlog(&self) -> Option<(u32, Millis)> {
+        None
+    }
 }
 
 /// The end of a post.
@@ -89,8 +94,11 @@ impl<H: Handler> Agent<H> {
             handler,
         };
         let context = KBox::new(context, GFP_KERNEL)?;
-        let callbacks: (sys::ib_mad_send_handler, sys::ib_mad_recv_handler) =
-            (Some(Self::on_send), Some(Self::on_receive));
+        let callbacks: registration::Callbacks = (
+            Some(Self::on_send),
+            Some(Self::on_receive),
+            Some(Self::on_backlog),
+        );
         // SAFETY: The callbacks expect this context, which `drop` frees only after unregistering.
         let raw = unsafe {
             registration.submit(port, callbacks, (&raw const *context).cast_mut().cast())
@@ -156,6 +164,22 @@ impl<H: Handler> Agent<H> {
             (is_answer && (*request).mad_agent == raw).then(|| outgoing::cookie(request))
         };
         handler.received(endpoint, mad, &arrival, cookie);
+    }
+
+    /// # Safety
+    ///
+    /// For the MAD layer alone.
+    unsafe extern "C" fn on_backlog(
+        raw: *mut sys::ib_mad_agent,
+        out: *mut sys::ib_mad_backlog,
+    ) -> bool {
+        // SAFETY: This is a callback of the agent, and the layer passes room for the answer.
+        let ((handler, _), out) = unsafe { (Self::context(raw), &mut *out) };
+        let backlog = handler.backlog();
+        if let Some((unread, oldest)) = backlog {
+            (out.unread, out.oldest_ms) = (unread, oldest.try_into().unwrap_or(u32::MAX));
+        }
+        backlog.is_some()
     }
 
     /// # Safety

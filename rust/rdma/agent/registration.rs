@@ -12,6 +12,12 @@ use mad_proto::{
     wire::Qp,
 };
 
+pub(super) type Callbacks = (
+    sys::ib_mad_send_handler,
+    sys::ib_mad_recv_handler,
+    sys::ib_mad_backlog_handler,
+);
+
 /// The notices that a listener for SA Reports subscribes to.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Notices<'a> {
@@ -93,7 +99,7 @@ impl<'a> Registration<'a> {
     pub(super) unsafe fn submit(
         &self,
         port: &Port,
-        (send_handler, recv_handler): (sys::ib_mad_send_handler, sys::ib_mad_recv_handler),
+        (send_handler, recv_handler, backlog_handler): Callbacks,
         context: *mut c_void,
     ) -> Result<NonNull<sys::ib_mad_agent>> {
         let mut request = self.claim.as_ref().map(c_request).transpose()?;
@@ -121,6 +127,7 @@ impl<'a> Registration<'a> {
                 send_handler,
                 recv_handler,
                 context,
+                backlog_handler,
             };
             (attributes.name.iter_mut().zip(self.name)).for_each(|(to, from)| *to = *from);
             // SAFETY: The port is alive, the pointers are valid during the call, and the caller

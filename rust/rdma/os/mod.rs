@@ -8,9 +8,12 @@ pub mod clock;
 pub mod fops;
 pub mod lease;
 pub mod memory;
+pub mod misc;
+pub mod netns;
 pub mod sysfs;
 pub mod task;
 pub mod thread;
+pub mod user;
 pub mod work;
 
 use crate::sys;

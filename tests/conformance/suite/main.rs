@@ -16,10 +16,12 @@ mod rig;
 
 mod batches;
 mod buffers;
+mod capture;
 mod directed;
 mod drivers;
 mod flow_control;
 mod load;
+mod madctl;
 mod matching;
 mod netlink;
 mod nodes;
@@ -43,10 +45,12 @@ type Cases = &'static [(&'static str, fn())];
 const GROUPS: &[(&str, Cases)] = &[
     ("batches", batches::CASES),
     ("buffers", buffers::CASES),
+    ("capture", capture::CASES),
     ("directed", directed::CASES),
     ("drivers", drivers::CASES),
     ("flow_control", flow_control::CASES),
     ("load", load::CASES),
+    ("madctl", madctl::CASES),
     ("matching", matching::CASES),
     ("nodes", nodes::CASES),
     ("opa", opa::CASES),

@@ -2,7 +2,10 @@
 
 //! The steps of `make demo` and `make shell`.
 
-use crate::{checks, Cluster};
+use crate::{
+    checks::{self, Capture, MADCTL},
+    Cluster,
+};
 use harness::{ensure, Config, Fixture, Result};
 use std::{
     io::{stdout, Write},
@@ -16,7 +19,10 @@ use tavor::{Record, Topology};
 pub fn run(topology: &Topology) -> Result<()> {
     let config = Config::new("demo")?;
     let logs = config.logs();
-    let c = &mut start(config, topology)?;
+    let c = &mut boot(config, topology)?;
+    let has_madctl = c.on(0).stack().rust_core();
+    let capture = has_madctl.then(|| Capture::start(c)).transpose()?;
+    manage(c)?;
     step("ibstat shows the ports of ib_mthca", || ports(c))?;
     step("ibnetdiscover walks the fabric", || discover(c))?;
     step("saquery fetches the node table from the other HCA", || {
@@ -31,6 +37,14 @@ pub fn run(topology: &Topology) -> Result<()> {
         srp_target(c)
     })?;
     step("ib_srp logs in and uses the disk", || srp_disk(c, srp))?;
+    if let Some(capture) = capture {
+        step("madctl shows who is registered, and what was sent", || {
+            inspect(c)
+        })?;
+        step("madctl has captured all this for Wireshark", || {
+            keep(c, capture)
+        })?;
+    }
     c.check()?;
     let logs = logs.strip_prefix("/src")?.display();
     println!("The demo passed, with no kernel warning. Its logs are in {logs}.");
@@ -42,11 +56,12 @@ pub fn shell(topology: &Topology) -> Result<()> {
     let mut config = Config::new("shell")?;
     let terminal = "-chardev stdio,id=terminal,signal=off -device virtconsole,chardev=terminal";
     config.qemu_args.extend(terminal.split(' ').map(Into::into));
-    let mut c = start(config, topology)?;
-    println!("OpenSM runs on mthca0. Try ibstat, iblinkinfo or \"saquery -C mthca1\". /out is kept; \"exit\" ends.");
+    let mut c = boot(config, topology)?;
+    manage(&mut c)?;
+    println!("OpenSM runs on mthca0. Try ibstat, iblinkinfo, madctl or \"saquery -C mthca1\". /out is kept; \"exit\" ends.");
     let term = harness::quote(&std::env::var("TERM").unwrap_or("vt100".into()));
     let script = format!(
-        "PS1='guest:\\w# ' TERM={term} setsid -wc bash --norc -i <>/dev/hvc0 >&0 2>&0 || true
+        "PATH=$PATH:/src/build/cargo/debug PS1='guest:\\w# ' TERM={term} setsid -wc bash --norc -i <>/dev/hvc0 >&0 2>&0 || true
         echo o >/proc/sysrq-trigger"
     );
     let mut guest = c.guests.remove(0);
@@ -54,16 +69,19 @@ pub fn shell(topology: &Topology) -> Result<()> {
     guest.wait_for_power_off().map(drop)
 }
 
-fn start(config: Config, topology: &Topology) -> Result<Cluster> {
+fn boot(config: Config, topology: &Topology) -> Result<Cluster> {
     let stack = config.stack;
-    let mut c = step("Linux boots with two emulated Tavor HCAs", || {
+    step("Linux boots with two emulated Tavor HCAs", || {
         let mut c = Cluster::unmanaged(vec![config], topology)?;
         let release = c.on(0).read("/proc/sys/kernel/osrelease")?;
         let whose = |ours| if ours { "Rust" } else { "stock" };
         let (core, umad) = (whose(stack.rust_core()), whose(stack.rust_umad()));
         let text = format!("Linux {release}: {core} ib_core, {umad} ib_umad, stock ib_mthca");
         Ok(Shown(text, c))
-    })?;
+    })
+}
+
+fn manage(c: &mut Cluster) -> Result<()> {
     step("OpenSM brings the subnet up", || {
         c.bring_up("")?;
         let log = c.sm(0)?.log()?;
@@ -73,8 +91,7 @@ fn start(config: Config, topology: &Topology) -> Result<Cluster> {
             lines,
             format!("all {nodes} nodes have a LID, and every cabled port is active"),
         )
-    })?;
-    Ok(c)
+    })
 }
 
 /// What a step prints, and what it hands on.
@@ -203,4 +220,36 @@ fn srp_disk(c: &mut Cluster, srp: checks::Srp) -> Result<Shown> {
     srp.finish(c, &disk)?;
     let fact = format!("{disk} appeared after a CM login, kept its data, and went at logout");
     checked(sums, fact)
+}
+
+fn inspect(c: &mut Cluster) -> Result<Shown> {
+    let mut show = |object| c.on(0).sh(&format!("{MADCTL} {object} show --link mthca0"));
+    let agents = matching(&show("agent")?, &["class sa ", "class sm-dr "]);
+    let counters = matching(&show("stat")?, &["send_queue"]);
+    let is_sa = |line: &str| line.contains("class sa ") && line.contains("GetTable");
+    ensure!(
+        agents.lines().any(is_sa),
+        "nobody serves the SA class:\n{agents}"
+    );
+    let text = format!("$ madctl agent show\n{agents}$ madctl stat show\n{counters}");
+    checked(text, "an agent owns the SA's queries".into())
+}
+
+fn keep(c: &mut Cluster, capture: Capture) -> Result<Shown> {
+    const KEPT: &str = "build/demo.pcapng";
+    let (file, captured, lost) = capture.finish(c)?;
+    std::fs::copy(file, KEPT)?;
+    let packets = checks::dissect(KEPT.as_ref(), ["_ws.col.info"])?;
+    ensure!(
+        packets.len() == captured,
+        "tshark read {} of {captured} MADs",
+        packets.len()
+    );
+    let mut seen = std::collections::HashSet::new();
+    let summaries = packets.iter().filter_map(|[info]| info.rsplit(' ').next());
+    let kinds: String = (summaries.filter(|kind| seen.insert(*kind)))
+        .map(|kind| format!("{kind}\n"))
+        .collect();
+    let fact = format!("tshark dissects all {captured} MADs in {KEPT}; {lost} were lost");
+    checked(head(&kinds, 6), fact)
 }

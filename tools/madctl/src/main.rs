@@ -1,34 +1,52 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `madctl`: shows what the InfiniBand MAD layer is doing.
+//! `madctl`: shows what the InfiniBand MAD layer is doing, and captures its packets.
 
-use clap::{CommandFactory, Parser, Subcommand};
+mod cli;
+mod decode;
+mod kernel;
+mod manual;
+mod monitor;
+mod names;
+mod notice;
+mod output;
+mod pcapng;
+mod show;
+mod stop;
+mod sysfs;
 
-/// Show what the InfiniBand MAD layer is doing, and capture its packets
-#[derive(Parser)]
-#[command(name = "madctl", version)]
-struct Cli {
-    #[command(subcommand)]
-    command: Command,
-}
+use anyhow::Result;
+use clap::{CommandFactory, Parser};
+use cli::{Cli, Command, Notice, Show};
+use output::Printer;
+use std::{io::stdout, process::ExitCode};
 
-#[derive(Subcommand)]
-enum Command {
-    /// Print the completion script for a shell
-    Completion { shell: clap_complete::Shell },
-    /// Print the manual page
-    Man,
-}
-
-fn main() -> anyhow::Result<()> {
-    let out = &mut std::io::stdout();
-    match Cli::parse().command {
+fn run(cli: Cli) -> Result<()> {
+    let out = Printer::new(cli.json);
+    match cli.command {
+        Command::Agent(Show::Show(at)) => out.list(show::agents(&at)?),
+        Command::Stat(Show::Show(at)) => out.list(show::statistics(&at)?),
+        Command::Request(Show::Show(at)) => out.list(show::requests(&at)?),
+        Command::Rmpp(Show::Show(at)) => out.list(show::transfers(&at)?),
+        Command::Peer(Show::Show(options)) => out.list(show::peers(&options)?),
+        Command::Monitor(options) => monitor::run(&options, out),
+        Command::Notice(Notice::Watch(options)) => notice::watch(&options, out),
         Command::Completion { shell } => {
-            clap_complete::generate(shell, &mut Cli::command(), "madctl", out)
+            clap_complete::generate(shell, &mut Cli::command(), "madctl", &mut stdout());
+            Ok(())
         }
-        Command::Man => clap_mangen::Man::new(Cli::command())
-            .section("8")
-            .render(out)?,
+        Command::Man => Ok(manual::write(&mut stdout())?),
     }
-    Ok(())
+}
+
+fn main() -> ExitCode {
+    // SAFETY: This installs no handler. A closed pipe then ends the program quietly.
+    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
+    match run(Cli::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("madctl: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
 }

@@ -6,6 +6,7 @@ mod diagnostics;
 mod drivers;
 mod events;
 mod ipoib;
+mod madctl;
 mod malformed;
 mod managers;
 mod rmpp;
@@ -58,6 +59,7 @@ pub const SINGLE: &[Case] = cases![
     traps::of_other_classes_go_to_qp1,
     traps::from_other_nodes_are_not_forwarded,
     malformed::are_dropped_and_counted,
+    madctl::watches_notices,
     rmpp::survives_lost_segments,
     rmpp::survives_lost_acks,
     rmpp::survives_doubled_packets,
@@ -92,6 +94,7 @@ pub const PAIR: &[Case] = cases![
 /// For one guest with both Tavors, before any SM has run. The last test leaves M_Keys behind.
 pub const UNMANAGED: &[Case] = cases![
     traps::wait_for_the_first_sm,
+    madctl::tshark_decodes_a_bring_up_a_trap_and_a_table,
     managers::f23_m_keys_and_ten_priority_swaps,
 ];
 

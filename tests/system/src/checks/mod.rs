@@ -2,11 +2,13 @@
 
 //! Checks that the demo and the tests share. Each runs a tool, and compares its output with the fabric.
 
+mod capture;
 mod srp;
 mod tables;
 mod tools;
 mod traps;
 
+pub use capture::{dissect, Capture, MADCTL};
 pub use srp::Srp;
 pub use tables::{forwarding_records, link_records, node_records, port_records, Table};
 pub use tools::{discover, perfquery, ports, routes};

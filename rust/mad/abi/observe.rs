@@ -1,0 +1,168 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The hooks for capture and for the tracepoints of `trace.c`.
+//!
+//! The paths of packets test [`is_on`], and call the rest only then. All of it works in any context.
+
+use crate::{agent::Agent, ctl::capture, qp::MadQp, sys};
+use kernel::{bindings, prelude::*};
+use mad_proto::{
+    ctl::{Address, Packet, Place},
+    stats::Reason,
+    wire::{Header, OPA_MAD_SIZE, PERMISSIVE_LID},
+};
+use rdma::{
+    address::Arrival,
+    verbs::{QueuePair, Target},
+};
+use zerocopy::FromZeros;
+
+/// What happens to an agent. `trace.c` has the same numbers.
+#[derive(Clone, Copy)]
+#[repr(u32)]
+pub(crate) enum AgentEvent {
+    Created,
+    Unregistered,
+    Received,
+}
+
+extern "C" {
+    /// The `atomic_t` that counts running captures and enabled tracepoints.
+    static ib_mad_observers: c_int;
+
+    fn ib_mad_observe() -> c_int;
+    fn ib_mad_unobserve();
+    fn ib_mad_trace_packet(packet: &Packet, mad: *const u8);
+    fn ib_mad_trace_agent(event: AgentEvent, place: &Place, id: u32, class: u8, version: u8);
+    fn ib_mad_trace_done(place: &Place, id: u32, header: *const u8, status: u32, retries: u32);
+    fn ib_mad_trace_drop(place: &Place, id: u32, reason: *const u8, len: usize);
+}
+
+/// Whether anyone is capturing or tracing.
+#[inline(always)]
+pub(crate) fn is_on() -> bool {
+    // SAFETY: This is `READ_ONCE` of an aligned word.
+    unsafe { (&raw const ib_mad_observers).read_volatile() != 0 }
+}
+
+/// Turns the hooks on, until the matching [`end`].
+pub(crate) fn begin() {
+    // SAFETY: It only counts.
+    unsafe { ib_mad_observe() };
+}
+
+pub(crate) fn end() {
+    // SAFETY: It only counts.
+    unsafe { ib_mad_unobserve() }
+}
+
+fn show(qp: &MadQp, mut packet: Packet, pkey_index: u16, mad: &[u8]) {
+    let (port, mad) = (qp.port(), mad.get(..OPA_MAD_SIZE).unwrap_or(mad));
+    // A short packet shows as much of a header as it has.
+    let mut header = Header::new_zeroed();
+    (header.as_mut_bytes().iter_mut().zip(mad)).for_each(|(to, from)| *to = *from);
+    (packet.header_size, packet.length) = (size_of::<Packet>() as u16, mad.len() as u16);
+    packet.place = qp.place();
+    // SAFETY: The device is alive, the P_Key is valid to write, and `mad` has the packet's length.
+    unsafe {
+        packet.time_ns = bindings::ktime_get_real() as u64;
+        let pkey = &raw mut packet.pkey;
+        sys::ib_get_cached_pkey(port.raw_device(), port.number(), pkey_index.into(), pkey);
+        ib_mad_trace_packet(&packet, mad.as_ptr());
+    }
+    capture::offer(port, &packet, &header, mad);
+}
+
+/// A packet has come from the device.
+#[cold]
+pub(crate) fn received(qp: &MadQp, arrival: &Arrival, mad: &[u8]) {
+    let mut packet = Packet {
+        peer_qp: arrival.qp(),
+        sl: arrival.sl(),
+        path_bits: arrival.path_bits(),
+        ..Packet::default()
+    };
+    (packet.peer.flags, packet.peer.lid) = (Address::HAS_LID, arrival.lid());
+    if let Some(gids) = arrival.source().gids {
+        packet.peer.flags |= Address::HAS_GID;
+        (packet.peer.gid, packet.local_gid) = (gids.remote, gids.local);
+    }
+    show(qp, packet, arrival.pkey_index(), mad);
+}
+
+/// A packet is going to the device.
+///
+/// # Safety
+///
+/// The target's address handle must be valid.
+#[cold]
+pub(super) unsafe fn sent(agent: &Agent, target: Target, mad: &[u8]) {
+    let mut packet = Packet {
+        flags: Packet::SENT,
+        agent: agent.id(),
+        peer_qp: target.qp,
+        ..Packet::default()
+    };
+    let mut route: sys::rdma_ah_attr = pin_init::zeroed();
+    // SAFETY: The caller vouches for the handle, which holds its source GID. Every member of the
+    // unions is plain data that was zeroed above.
+    unsafe {
+        route.type_ = (*target.ah).type_;
+        if sys::rdma_query_ah(target.ah, &raw mut route) == 0 {
+            let link = route.__bindgen_anon_1;
+            (packet.peer.lid, packet.path_bits) = match route.type_ {
+                sys::RDMA_AH_ATTR_TYPE_IB => (link.ib.dlid.into(), link.ib.src_path_bits),
+                sys::RDMA_AH_ATTR_TYPE_OPA => (link.opa.dlid, link.opa.src_path_bits),
+                _ => (0, 0),
+            };
+            (packet.peer.flags, packet.sl) = (Address::HAS_LID, route.sl);
+            if let Some(source) = (*target.ah).sgid_attr.as_ref() {
+                packet.peer.flags |= Address::HAS_GID;
+                (packet.peer.gid, packet.local_gid) = (route.grh.dgid.raw, source.gid.raw);
+            }
+        }
+    }
+    show(&agent.qp, packet, target.pkey_index, mad);
+}
+
+/// An agent has posted a directed SMP that stays on this node, or the driver has answered one.
+#[cold]
+pub(crate) fn local(agent: &Agent, is_sent: bool, pkey_index: u16, mad: &[u8]) {
+    let mut packet = Packet {
+        flags: Packet::LOCAL,
+        peer: mad_proto::address::Peer::Local(PERMISSIVE_LID.into()).into(),
+        ..Packet::default()
+    };
+    if is_sent {
+        (packet.flags, packet.agent) = (Packet::LOCAL | Packet::SENT, agent.id());
+    }
+    show(&agent.qp, packet, pkey_index, mad);
+}
+
+#[cold]
+pub(crate) fn agent(event: AgentEvent, agent: &Agent) {
+    let (class, version) = agent.class;
+    // SAFETY: The function only reads its arguments.
+    unsafe { ib_mad_trace_agent(event, &agent.qp.place(), agent.id(), class, version) }
+}
+
+/// A post has ended with this `ib_wc_status`.
+#[cold]
+pub(super) fn completed(agent: &Agent, header: &Header, status: u32, retries: u32) {
+    let (place, header) = (agent.qp.place(), header.as_bytes().as_ptr());
+    // SAFETY: The function reads one MAD header.
+    unsafe { ib_mad_trace_done(&place, agent.id(), header, status, retries) }
+}
+
+/// A packet for the agent with `id`, or for nobody, has been dropped.
+#[cold]
+pub(super) fn dropped(qp: &QueuePair, id: u32, reason: Reason) {
+    let place = Place {
+        device: qp.port().device_index(),
+        port: qp.port().number(),
+        // SAFETY: The QP is alive, and its type is fixed.
+        qp: (unsafe { (*qp.as_raw()).qp_type } != sys::IB_QPT_SMI).into(),
+    };
+    // SAFETY: The function reads that many bytes of the name.
+    unsafe { ib_mad_trace_drop(&place, id, reason.name().as_ptr(), reason.name().len()) }
+}

@@ -1,0 +1,234 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The structs of `rdma/ib_mad_ctl.h`, which explains them. The kernel and `madctl` share these.
+
+#![allow(missing_docs)]
+
+use crate::{address, wire::Header};
+use zerocopy_derive::{FromBytes, Immutable, IntoBytes};
+
+pub const LIST: u32 = 0x1be0;
+pub const CAPTURE: u32 = 0x1be1;
+pub const TOTALS: u32 = 0x1be2;
+
+/// The cursor after the last page.
+pub const END: u64 = u64::MAX;
+/// The room that a read needs, and the smallest capture buffer.
+pub const MIN_BUFFER: usize = 4096;
+pub const MAX_BUFFER: usize = 256 << 20;
+
+/// A record of a listing.
+pub trait Listed: zerocopy::FromBytes + zerocopy::IntoBytes + zerocopy::Immutable {
+    const KIND: u32;
+}
+
+macro_rules! structs {
+    ($($name:ident $(= $kind:literal)? { $($field:ident: $type:ty,)* })*) => {$(
+        #[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes)]
+        #[repr(C)]
+        pub struct $name {
+            $(pub $field: $type,)*
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                zerocopy::FromZeros::new_zeroed()
+            }
+        }
+
+        $(impl Listed for $name {
+            const KIND: u32 = $kind;
+        })?
+    )*};
+}
+
+structs! {
+    Place {
+        device: u32,
+        port: u32,
+        qp: u32,
+    }
+    Address {
+        flags: u32,
+        lid: u32,
+        gid: address::Gid,
+    }
+    List {
+        size: u32,
+        kind: u32,
+        cursor: u64,
+        records: u64,
+        count: u32,
+        record_size: u32,
+        place: Place,
+        reserved: u32,
+    }
+    Qp = 0 {
+        place: Place,
+        outstanding: u32,
+        in_flight: u32,
+        device_name: [u8; 64],
+    }
+    Agent = 1 {
+        id: u32,
+        flags: u32,
+        pid: u32,
+        name: [u8; 16],
+        outstanding: u32,
+        unread: u32,
+        oldest_ms: u32,
+        method_mask: [u64; 2],
+        oui: u32,
+        mgmt_class: u8,
+        mgmt_class_version: u8,
+        num_attrs: u16,
+        attrs: [u16; 16],
+        traps: [u16; 16],
+        num_traps: u32,
+        reserved: u32,
+    }
+    Counter = 2 {
+        value: u64,
+        agent: u32,
+        name: [u8; 36],
+    }
+    Request = 3 {
+        agent: u32,
+        state: u32,
+        header: Header,
+        peer: Address,
+        age_ms: u32,
+        timeout_ms: u32,
+        retries: u32,
+        retries_used: u32,
+        segments: u32,
+        acked: u32,
+        window: u32,
+        idle_ms: u32,
+        path: [u8; 64],
+    }
+    Reassembly = 4 {
+        agent: u32,
+        age_ms: u32,
+        header: Header,
+        peer: Address,
+        segments: u32,
+        received: u32,
+        early: u32,
+        window: u32,
+    }
+    Peer = 5 {
+        packets: u64,
+        peer: Address,
+        mgmt_class: u32,
+        reserved: u32,
+    }
+    Capture {
+        size: u32,
+        flags: u32,
+        buffer_size: u32,
+        device: u32,
+        port: u32,
+        attr_id: u32,
+        classes: ByteSet,
+        methods: ByteSet,
+    }
+    ByteSet {
+        bits: [u8; 32],
+    }
+    Totals {
+        size: u32,
+        reserved: u32,
+        captured: u64,
+        lost: u64,
+    }
+    Packet {
+        header_size: u16,
+        length: u16,
+        lost: u32,
+        time_ns: u64,
+        place: Place,
+        flags: u32,
+        agent: u32,
+        peer_qp: u32,
+        peer: Address,
+        local_gid: address::Gid,
+        pkey: u16,
+        sl: u8,
+        path_bits: u8,
+        reserved: u32,
+    }
+}
+
+impl Address {
+    pub const HAS_LID: u32 = 1 << 0;
+    pub const HAS_GID: u32 = 1 << 1;
+}
+
+impl From<address::Peer> for Address {
+    fn from(peer: address::Peer) -> Self {
+        let (flags, lid, gid) = match peer {
+            address::Peer::Local(lid) => (Self::HAS_LID, lid, [0; 16]),
+            address::Peer::Global(gid) => (Self::HAS_GID, 0, gid),
+        };
+        Self { flags, lid, gid }
+    }
+}
+
+impl Agent {
+    pub const RMPP: u32 = 1 << 0;
+    pub const LISTENS: u32 = 1 << 1;
+    pub const OVERRIDES: u32 = 1 << 2;
+    pub const REDIRECTS: u32 = 1 << 3;
+    pub const BACKS_OFF: u32 = 1 << 4;
+    pub const HAS_BACKLOG: u32 = 1 << 5;
+}
+
+impl Request {
+    /// The names of the values of `state`.
+    pub const STATES: [&str; 6] = ["backlog", "queued", "sending", "waiting", "busy", "ending"];
+}
+
+impl Capture {
+    pub const MATCH_DEVICE: u32 = 1 << 0;
+    pub const MATCH_PORT: u32 = 1 << 1;
+    pub const MATCH_ATTR: u32 = 1 << 2;
+    pub const SHOW_KEYS: u32 = 1 << 3;
+    pub const ALL_FLAGS: u32 = 0xf;
+
+    /// Whether a packet with this header at `place` is wanted.
+    pub fn passes(&self, place: &Place, header: &Header) -> bool {
+        let matches = |flag, wanted: u32, actual| self.flags & flag == 0 || wanted == actual;
+        matches(Self::MATCH_DEVICE, self.device, place.device)
+            && matches(Self::MATCH_PORT, self.port, place.port)
+            && matches(
+                Self::MATCH_ATTR,
+                self.attr_id,
+                header.attribute.get().into(),
+            )
+            && self.classes.contains(header.class)
+            && self.methods.contains(header.method)
+    }
+}
+
+impl ByteSet {
+    /// The set of the values that `is_member` accepts.
+    pub fn of(is_member: impl Fn(u8) -> bool) -> Self {
+        let mut set = Self::default();
+        for value in (0..=u8::MAX).filter(|&value| is_member(value)) {
+            if let Some(byte) = set.bits.get_mut(usize::from(value / 8)) {
+                *byte |= 1 << (value % 8);
+            }
+        }
+        set
+    }
+
+    pub fn contains(&self, value: u8) -> bool {
+        (self.bits.get(usize::from(value / 8))).is_some_and(|byte| byte & (1 << (value % 8)) != 0)
+    }
+}
+
+impl Packet {
+    pub const SENT: u32 = 1 << 0;
+    pub const LOCAL: u32 = 1 << 1;
+}

@@ -1,0 +1,38 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Network namespaces.
+
+use crate::{device::Port, sys};
+
+/// A network namespace.
+///
+/// # Invariants
+///
+/// This holds a reference to it.
+pub struct Namespace(*mut sys::net);
+
+// SAFETY: The reference may be dropped from any thread.
+unsafe impl Send for Namespace {}
+// SAFETY: The pointer is only compared.
+unsafe impl Sync for Namespace {}
+
+impl Namespace {
+    /// That of the calling task.
+    pub fn current() -> Self {
+        // SAFETY: A task that is in a system call has a namespace.
+        Self(unsafe { sys::rdma_helper_get_current_net() })
+    }
+
+    /// Whether it can see the port's device. Works in any context.
+    pub fn sees(&self, port: &Port) -> bool {
+        // SAFETY: The device and the namespace are alive.
+        unsafe { sys::rdma_dev_access_netns(port.raw_device(), self.0) }
+    }
+}
+
+impl Drop for Namespace {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant this holds a reference.
+        unsafe { sys::rdma_helper_put_net(self.0) }
+    }
+}
