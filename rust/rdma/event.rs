@@ -66,8 +66,8 @@ impl<T: SaObserver> SaWatch<T> {
             let this = container_of!(Opaque::cast_from(handler), Self, handler);
             (&*this, &*event)
         };
-        // SAFETY: Each of these events names a port.
         if SA_EVENTS.contains(&event.event)
+            // SAFETY: Each of these events names a port.
             && unsafe { event.element.port_num } == this.port.number()
         {
             this.observer.register_again();

@@ -37,8 +37,10 @@ pub(crate) enum IbCore {}
 
 impl kernel::ModuleMetadata for IbCore {
     const NAME: &'static CStr = c"ib_core";
-    // SAFETY: `modpost` defines the symbol as this module.
-    const THIS_MODULE: ThisModule = unsafe { ThisModule::from_ptr(__this_module.get()) };
+    const THIS_MODULE: ThisModule = {
+        // SAFETY: `modpost` defines the symbol as this module.
+        unsafe { ThisModule::from_ptr(__this_module.get()) }
+    };
 }
 
 extern "C" {

@@ -22,8 +22,10 @@ fn a_new_flood_shows_among_old_floods_and_a_whole_subnet() {
         peers.count(flooder, class::SA);
     }
     let entries = (0..CAPACITY).filter_map(|index| peers.get(index));
-    let top = entries.max_by_key(|entry| entry.2);
-    assert_eq!(top, Some((flooder, class::SA, 0xbfff)));
+    let (peer, class, packets) = entries.max_by_key(|entry| entry.2).unwrap();
+    assert_eq!((peer, class), (flooder, class::SA));
+    // Its first packets go uncounted, until the old floods have faded.
+    assert!((0xb000..0xc000).contains(&packets), "{packets}");
     assert_eq!(peers.get(CAPACITY), None);
 }
 

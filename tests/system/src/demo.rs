@@ -248,7 +248,7 @@ fn keep(c: &mut Cluster, capture: Capture) -> Result<Shown> {
     let mut seen = std::collections::HashSet::new();
     let summaries = packets.iter().filter_map(|[info]| info.rsplit(' ').next());
     let kinds: String = (summaries.filter(|kind| seen.insert(*kind)))
-        .map(|kind| format!("{kind}\n"))
+        .flat_map(|kind| [kind, "\n"])
         .collect();
     let fact = format!("tshark dissects all {captured} MADs in {KEPT}; {lost} were lost");
     checked(head(&kinds, 6), fact)

@@ -76,7 +76,7 @@ impl Row {
             self.text("oui", format_args!("{:#08x}", agent.oui));
         }
         let has =
-            |method: &u8| agent.method_mask[usize::from(method / 64)] >> (method % 64) & 1 != 0;
+            |method: &u8| (agent.method_mask[usize::from(method / 64)] >> (method % 64)) & 1 != 0;
         let attributes = agent.attrs.iter().take(agent.num_attrs.into());
         let role = match agent.flags {
             flags if flags & Agent::LISTENS != 0 => "listener",
