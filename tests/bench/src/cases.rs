@@ -65,6 +65,15 @@ const fn case(
 }
 
 impl Case {
+    /// Long rounds vary little, so there are fewer of them.
+    pub fn rounds(&self, usual: u32) -> u32 {
+        if self.ops < 10_000 {
+            usual
+        } else {
+            usual - 2
+        }
+    }
+
     const fn large(mut self) -> Self {
         self.large = true;
         self
@@ -83,8 +92,8 @@ pub const BRING_UP: &str = "bring-up";
 #[rustfmt::skip]
 pub const CASES: &[Case] = &[
     case(Memory, "memory-port", "port", 16, Ratio(1.0), "An idle port"),
-    case(Memory, "memory-mad", "queued", 5000, Ratio(1.0), "A queued MAD"),
-    case(Memory, "memory-message", "message", 4, Ratio(1.0), "A queued message of 1 MiB"),
+    case(Memory, "memory-mad", "queued", 2000, Ratio(1.0), "A queued MAD"),
+    case(Memory, "memory-message", "message", 2, Ratio(1.0), "A queued message of 1 MiB"),
 
     case(Cost, "pipe", "pipe", 1000, None, "Two pipes, for scale"),
     case(Cost, "request", "request", 1000, Ratio(1.4), "Request and response, one at a time"),

@@ -79,9 +79,9 @@ fn main() -> Result<()> {
     };
     let mut results = Results::default();
     // What was measured before a failure is still reported.
-    let outcome = stacks
-        .iter()
-        .try_for_each(|&stack| measure::run(stack, &options, &mut results));
+    let run = |&stack| measure::run(stack, &options, &mut results);
+    let outcomes: Vec<_> = stacks.iter().map(run).collect();
+    let outcome: Result<()> = outcomes.into_iter().collect();
     publish(&results, update_docs && outcome.is_ok())?;
     outcome
 }

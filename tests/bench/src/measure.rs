@@ -62,11 +62,7 @@ pub fn run(stack: Stack, options: &Options, results: &mut Results) -> Result<()>
                 Kind::Memory => Unit::Bytes,
                 _ => Unit::Instructions,
             };
-            let rounds = if case.large && case.work == "post" {
-                1
-            } else {
-                COUNTED_ROUNDS
-            };
+            let rounds = case.rounds(COUNTED_ROUNDS);
             note(case, unit, machine::run(&mut guest, case, true, rounds)?);
         }
     }
@@ -79,7 +75,7 @@ pub fn run(stack: Stack, options: &Options, results: &mut Results) -> Result<()>
         eprintln!("Timing {stack} on two CPUs");
         let mut guest = machine::boot_timing(stack)?;
         for case in timed {
-            let rounds = machine::run(&mut guest, case, false, TIMED_ROUNDS)?;
+            let rounds = machine::run(&mut guest, case, false, case.rounds(TIMED_ROUNDS))?;
             note(case, Unit::Nanoseconds, rounds);
         }
     }

@@ -45,7 +45,7 @@ fn run_group(runner: &mut Runner, group: &str, stack: Stack) -> Result<()> {
         "mixed" => runner.group(
             group,
             || Cluster::pair(group, [stack, Stack::C]),
-            cases::PAIR,
+            &[cases::MIXED, cases::PAIR].concat(),
         ),
         "unmanaged" => runner.group(group, unmanaged, cases::UNMANAGED),
         "large" => runner.group(

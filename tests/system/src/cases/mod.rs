@@ -91,6 +91,9 @@ pub const PAIR: &[Case] = cases![
     managers::handover_and_failover,
 ];
 
+/// More for two guests, of which one runs the C stack.
+pub const MIXED: &[Case] = cases![rmpp::a_message_crosses_a_lossy_wire_each_way];
+
 /// For one guest with both Tavors, before any SM has run. The last test leaves M_Keys behind.
 pub const UNMANAGED: &[Case] = cases![
     traps::wait_for_the_first_sm,

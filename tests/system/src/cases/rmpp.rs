@@ -85,3 +85,33 @@ pub fn gives_up_without_acks(c: &mut Cluster) -> Result<()> {
     c.emu.clear_faults();
     checks::node_records(c, 1).map(drop)
 }
+
+/// Each guest sends the other a message while every 20th packet is lost and every 19th doubled.
+/// Ours sends 1 MiB. C waits two seconds for each loss, so it sends 6 KiB.
+pub fn a_message_crosses_a_lossy_wire_each_way(c: &mut Cluster) -> Result<()> {
+    const TRANSFER: &str = "exec build/cargo/debug/transfer";
+    const VENDOR: u8 = 0x30;
+
+    for (from, to) in [(0, 1), (1, 0)] {
+        let mut faults = Vec::new();
+        for (action, every) in [(Action::Drop, 20), (Action::Double, 19)] {
+            let mut fault = fault(action, 0, every, None);
+            (fault.filter.class, fault.filter.rmpp_type) = (Some(VENDOR), None);
+            faults.push(c.emu.add_fault(fault)?);
+        }
+        let ours = c.on(from).stack().rust_core();
+        let (len, lid) = (if ours { 1 << 20 } else { 6 << 10 }, c.lid(to));
+        let receiver = c.on(to).spawn("receiver", &format!("{TRANSFER} {len}"))?;
+        receiver.wait_for_log("listening")?;
+        let send = format!("{TRANSFER} {len} {lid}");
+        let sender = c.on(from).spawn("sender", &send)?;
+        receiver.wait_for_log("intact")?;
+        for id in faults {
+            ensure!(c.emu.fault_hits(id)? > 0, "a fault never struck");
+        }
+        c.emu.clear_faults();
+        c.on(from).stop(&sender)?;
+        c.on(to).stop(&receiver)?;
+    }
+    Ok(())
+}
