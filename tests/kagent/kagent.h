@@ -33,6 +33,7 @@ enum kagent_context {
 #define KAGENT_ECHO		0x08	/* answer requests from the handler */
 #define KAGENT_SLOW		0x10	/* sleep in the receive handler */
 #define KAGENT_CHURNING		0x800	/* sends only by KAGENT_CHURN */
+#define KAGENT_EXTENDED		0x100	/* register through ib_mad_ext */
 
 struct kagent_register {
 	char device[64];

@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * A MAD agent for tests, which stands for the kernel's unmodified C users: it
- * knows only <rdma/ib_mad.h>. This file has its device file and registration.
+ * needs only <rdma/ib_mad.h>. This file has its device file and registration.
  */
 #include <linux/miscdevice.h>
 #include <linux/module.h>
 #include <linux/slab.h>
 #include <linux/uaccess.h>
 #include <linux/unaligned.h>
+#include <rdma/ib_mad_ext.h>
 
 #include "agent.h"
 
@@ -25,6 +26,33 @@ static struct ib_device *find_device(const char *name)
 		if (!strncmp(dev_name(&device->dev), name, IB_DEVICE_NAME_MAX))
 			return device;
 	return NULL;
+}
+
+/* As ib_register_mad_agent(), but with the flags of the extensions. */
+static struct ib_mad_agent *
+register_extended(struct ib_device *device, u32 port, enum ib_qp_type qp_type,
+		  struct ib_mad_reg_req *req, u8 rmpp_version, ib_mad_send_handler send,
+		  ib_mad_recv_handler recv, void *context, u32 flags)
+{
+	const struct ib_mad_ext_ops *ext = symbol_get(ib_mad_ext);
+	struct ib_mad_agent_attr attr = {
+		.size = sizeof(attr),
+		.flags = flags,
+		.port_num = port,
+		.qp_type = qp_type,
+		.rmpp_version = rmpp_version,
+		.req = req,
+		.send_handler = send,
+		.recv_handler = recv,
+		.context = context,
+	};
+	struct ib_mad_agent *mad;
+
+	if (!ext)
+		return ERR_PTR(-EOPNOTSUPP);
+	mad = ext->register_agent(device, &attr);
+	symbol_put(ib_mad_ext);
+	return mad;
 }
 
 static int kagent_register(struct kagent *agent, struct kagent_register *args)
@@ -48,7 +76,8 @@ static int kagent_register(struct kagent *agent, struct kagent_register *args)
 	put_unaligned_be24(args->oui, req.oui);
 	bitmap_from_arr64(req.method_mask, args->methods, IB_MGMT_MAX_METHODS);
 	agent->options = args->options;
-	mad = ib_register_mad_agent(device, args->port, args->qp_type,
+	mad = (args->options & KAGENT_EXTENDED ? register_extended : ib_register_mad_agent)(
+		device, args->port, args->qp_type,
 		request ? &req : NULL, args->rmpp_version,
 		args->options & KAGENT_CHURNING ? kagent_churn_handler :
 		args->options & KAGENT_NO_SEND_HANDLER ? NULL : kagent_send_handler,

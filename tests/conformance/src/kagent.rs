@@ -37,6 +37,8 @@ pub mod option {
     pub const SLOW: u32 = 0x10;
     /// Send only by [`super::Agent::churn`].
     pub const CHURNING: u32 = 0x800;
+    /// Register through `ib_mad_ext`.
+    pub const EXTENDED: u32 = 0x100;
 }
 
 /// Values of `enum ib_wc_status`.

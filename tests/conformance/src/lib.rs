@@ -18,6 +18,7 @@
 //! ```
 
 pub mod batch;
+pub mod extensions;
 pub mod kagent;
 pub mod loopback;
 pub mod mad;

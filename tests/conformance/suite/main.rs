@@ -19,7 +19,9 @@ mod buffers;
 mod capture;
 mod directed;
 mod drivers;
+mod extended;
 mod flow_control;
+mod listeners;
 mod load;
 mod madctl;
 mod matching;
@@ -27,6 +29,7 @@ mod netlink;
 mod nodes;
 mod opa;
 mod parameters;
+mod policies;
 mod ports;
 mod receiving;
 mod registration;
@@ -34,6 +37,7 @@ mod rmpp_receiving;
 mod rmpp_sending;
 mod rmpp_serving;
 mod security;
+mod subscriptions;
 mod switch;
 mod timeouts;
 mod traps;
@@ -48,13 +52,16 @@ const GROUPS: &[(&str, Cases)] = &[
     ("capture", capture::CASES),
     ("directed", directed::CASES),
     ("drivers", drivers::CASES),
+    ("extended", extended::CASES),
     ("flow_control", flow_control::CASES),
+    ("listeners", listeners::CASES),
     ("load", load::CASES),
     ("madctl", madctl::CASES),
     ("matching", matching::CASES),
     ("nodes", nodes::CASES),
     ("opa", opa::CASES),
     ("parameters", parameters::CASES),
+    ("policies", policies::CASES),
     ("ports", ports::CASES),
     ("receiving", receiving::CASES),
     ("registration", registration::CASES),
@@ -62,6 +69,7 @@ const GROUPS: &[(&str, Cases)] = &[
     ("rmpp_sending", rmpp_sending::CASES),
     ("rmpp_serving", rmpp_serving::CASES),
     ("security", security::CASES),
+    ("subscriptions", subscriptions::CASES),
     ("switch", switch::CASES),
     ("timeouts", timeouts::CASES),
     ("traps", traps::CASES),
