@@ -6,7 +6,14 @@
 
 #![forbid(unsafe_code)]
 
-use kernel::{prelude::*, sync::Arc, time::Delta};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc,
+    },
+    time::Delta,
+};
 use mad_proto::{
     notice::trap,
     sa::{ClassPortInfo, NodeRecord, PortInfoRecord},
@@ -37,6 +44,9 @@ const NAME: &CStr = c"srp_discover";
 const DEADLINE: Delta = Delta::from_secs(10);
 /// How long to wait after a scan has failed.
 const PAUSE: Millis = 10_000;
+/// OpenSM passes on trap 144 before it has read the port, so its tables lag behind its notices.
+/// After a notice, scans follow each other with these pauses.
+const FOLLOW_UPS: [Millis; 4] = [1000, 4000, 16_000, 64_000];
 const IS_DEVICE_MANAGEMENT: u32 = 1 << 19;
 
 #[derive(FromBytes, Immutable, IntoBytes)]
@@ -95,11 +105,15 @@ macro_rules! say {
     };
 }
 
-struct Scanner(Requester);
+struct Scanner {
+    requester: Requester,
+    /// The index in [`FOLLOW_UPS`] of the next pause.
+    follow_up: Atomic<usize>,
+}
 
 impl Scanner {
     fn scan(&self) -> Result {
-        let sa = self.0.sa(DEADLINE)?;
+        let sa = self.requester.sa(DEADLINE)?;
         let offers = sa.get::<ClassPortInfo>(&Query::all())?.capabilities.get();
         let query = match offers & ClassPortInfo::MATCHES_CAPABILITIES {
             0 => Query::all(),
@@ -113,7 +127,7 @@ impl Scanner {
         };
         let ports = sa.table(&query)?;
         let mut result = Ok(());
-        say!(self.0.port(), "scan begins");
+        say!(self.requester.port(), "scan begins");
         for port in ports.records()? {
             if port.capabilities.get() & IS_DEVICE_MANAGEMENT != 0 {
                 // One unit that does not answer must not hide the others.
@@ -128,17 +142,21 @@ impl Scanner {
             node.lid = port.lid
         });
         let (node, unit) = (sa.get(&by_lid)?, Target::lid(port.lid.get()));
-        for slot in self.0.get::<IoUnitInfo>(&unit, 0, DEADLINE)?.controllers() {
-            let controller: ControllerProfile = self.0.get(&unit, slot, DEADLINE)?;
+        for slot in self
+            .requester
+            .get::<IoUnitInfo>(&unit, 0, DEADLINE)?
+            .controllers()
+        {
+            let controller: ControllerProfile = self.requester.get(&unit, slot, DEADLINE)?;
             for index in 0..u32::from(controller.services) {
                 // The modifier names the controller, and the last and the first entry to read.
                 let modifier = (slot << 16) | (index << 8) | index;
-                let service: ServiceEntry = self.0.get(&unit, modifier, DEADLINE)?;
+                let service: ServiceEntry = self.requester.get(&unit, modifier, DEADLINE)?;
                 let Some(extension) = service.extension() else {
                     continue;
                 };
                 say!(
-                    self.0.port(),
+                    self.requester.port(),
                     "id_ext={:016x},ioc_guid={:016x},dgid={:016x}{:016x},pkey={:04x},service_id={:016x}",
                     extension,
                     controller.guid.get(),
@@ -157,10 +175,11 @@ impl Chore for Scanner {
     fn run(&self) -> Option<Millis> {
         let result = self.scan();
         match result {
-            Ok(()) => say!(self.0.port(), "scan ends"),
-            Err(error) => say!(self.0.port(), "scan failed: {:?}", error),
+            Ok(()) => say!(self.requester.port(), "scan ends"),
+            Err(error) => say!(self.requester.port(), "scan failed: {:?}", error),
         }
-        result.is_err().then_some(PAUSE)
+        let follow_up = FOLLOW_UPS.get(self.follow_up.fetch_add(1, Relaxed));
+        follow_up.copied().or(result.is_err().then_some(PAUSE))
     }
 }
 
@@ -171,7 +190,10 @@ struct WatchedPort {
 
 impl WatchedPort {
     fn new(port: &Port) -> Result<Self> {
-        let scanner = Work::new::<Error>(Requester::new(port, NAME).map(Scanner));
+        let scanner = Work::new(Scanner {
+            requester: Requester::new(port, NAME)?,
+            follow_up: Atomic::new(FOLLOW_UPS.len()),
+        });
         let scanner = Arc::pin_init(scanner, GFP_KERNEL)?;
         let notices = Notices {
             traps: &[
@@ -185,8 +207,11 @@ impl WatchedPort {
         // The first thing heard is a gap, which starts the first scan.
         let subscriber = Subscriber::new(port, NAME, notices, move |heard| {
             match heard {
-                Heard::Gap => say!(work.0.port(), "subscribed"),
-                Heard::Notice(notice) => say!(work.0.port(), "trap {}", notice.number.get()),
+                Heard::Gap => say!(work.requester.port(), "subscribed"),
+                Heard::Notice(notice) => {
+                    say!(work.requester.port(), "trap {}", notice.number.get());
+                    work.follow_up.store(0, Relaxed);
+                }
             }
             work.schedule(0);
         });
@@ -210,7 +235,7 @@ impl WatchedPort {
 
 impl Drop for WatchedPort {
     fn drop(&mut self) {
-        self.scanner.0.cancel();
+        self.scanner.requester.cancel();
     }
 }
 
