@@ -7,6 +7,7 @@ mod back_off;
 mod flow_control;
 mod formats;
 mod loss;
+mod notices;
 mod observing;
 mod reassembly;
 mod redirection;

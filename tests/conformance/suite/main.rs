@@ -41,6 +41,7 @@ mod subscriptions;
 mod switch;
 mod timeouts;
 mod traps;
+mod ulp;
 mod umad_io;
 mod umad_ioctls;
 
@@ -73,6 +74,7 @@ const GROUPS: &[(&str, Cases)] = &[
     ("switch", switch::CASES),
     ("timeouts", timeouts::CASES),
     ("traps", traps::CASES),
+    ("ulp", ulp::CASES),
     ("umad_io", umad_io::CASES),
     ("umad_ioctls", umad_ioctls::CASES),
 ];

@@ -45,6 +45,9 @@ pub fn run(topology: &Topology) -> Result<()> {
             keep(c, capture)
         })?;
     }
+    step("Two programs share the notice that a node has left", || {
+        notices(c)
+    })?;
     c.check()?;
     let logs = logs.strip_prefix("/src")?.display();
     println!("The demo passed, with no kernel warning. Its logs are in {logs}.");
@@ -205,6 +208,40 @@ fn trap(c: &mut Cluster) -> Result<Shown> {
     let fact =
         format!("{who} sent the SM one copy for each one raised, and the TrapRepress stopped it");
     checked(lines, fact)
+}
+
+fn notices(c: &mut Cluster) -> Result<Shown> {
+    if !checks::has_extensions(c) {
+        return Ok(Shown(
+            "Skipped: this needs the Rust ib_core and ib_umad.".into(),
+            (),
+        ));
+    }
+    let Some(node) = checks::bystander(c) else {
+        return Ok(Shown(
+            "Skipped: this fabric has no other CA that could leave.".into(),
+            (),
+        ));
+    };
+    let first = checks::Printer::start(c, "first", "64 65")?;
+    let second = checks::Printer::start(c, "second", "64 65")?;
+    checks::leave_and_return(c, node, &[&first, &second])?;
+    let mut lines = String::new();
+    for (name, printer) in [("first", first), ("second", second)] {
+        for line in printer
+            .0
+            .log()?
+            .lines()
+            .filter(|line| line.starts_with("trap"))
+        {
+            lines += &format!("{name:<7} {line}\n");
+        }
+        c.on(checks::SUBSCRIBER).stop(&printer.0)?;
+    }
+    checked(
+        lines,
+        "each heard once that the node left (65), and then that it was back (64)".into(),
+    )
 }
 
 fn srp_target(c: &mut Cluster) -> Result<Shown<checks::Srp>> {

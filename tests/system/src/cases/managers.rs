@@ -24,7 +24,7 @@ fn wait_for_state(c: &mut Cluster, hca: usize, state: &str) -> Result<()> {
 }
 
 /// Waits until the SM on this Tavor is master, and the other stands by.
-fn wait_for_roles(c: &mut Cluster, master: usize) -> Result<()> {
+pub fn wait_for_roles(c: &mut Cluster, master: usize) -> Result<()> {
     wait_for_state(c, master, "MASTER")?;
     wait_for_state(c, 1 - master, "STANDBY")?;
     c.wait_for_master(master)

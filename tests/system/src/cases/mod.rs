@@ -5,6 +5,7 @@
 mod diagnostics;
 mod drivers;
 mod events;
+mod extensions;
 mod ipoib;
 mod madctl;
 mod malformed;
@@ -76,6 +77,9 @@ pub const RUST_CORE: &[Case] = cases![
 pub const EVENTS: &[Case] = cases![
     rmpp::gives_up_without_acks,
     events::a_pulled_cable_is_routed_around,
+    extensions::a_service_record_server_runs_beside_opensm,
+    extensions::the_srp_sample_lists_what_ibsrpdm_does,
+    extensions::notices_are_shared_and_outlive_a_client_and_an_sm,
     events::the_driver_and_the_stack_reload,
     managers::f24_failover_link_bounce_and_unplug,
 ];

@@ -3,13 +3,15 @@
 //! Checks that the demo and the tests share. Each runs a tool, and compares its output with the fabric.
 
 mod capture;
+mod notices;
 mod srp;
 mod tables;
 mod tools;
 mod traps;
 
 pub use capture::{dissect, Capture, MADCTL};
-pub use srp::Srp;
+pub use notices::{bystander, has_extensions, leave_and_return, Printer, SUBSCRIBER};
+pub use srp::{wait_for_represses, Srp};
 pub use tables::{forwarding_records, link_records, node_records, port_records, Table};
 pub use tools::{discover, perfquery, ports, routes};
 pub use traps::{forwarded_trap, watch_driver, DriverWatch, Forwarded, TRAP_NUMBER};

@@ -40,6 +40,14 @@ fn expect_sent(c: &Cluster, hca: usize, message: Message) -> Result<Record> {
     })
 }
 
+/// Waits until neither Tavor repeats a trap.
+pub fn wait_for_represses(c: &Cluster) -> Result<()> {
+    wait_for("the SM to repress the capability traps", || {
+        let pending = c.emu.counts(0)?.traps_pending + c.emu.counts(1)?.traps_pending;
+        Ok((pending == 0).then_some(()))
+    })
+}
+
 /// A RAM disk that one Tavor serves to the other.
 pub struct Srp {
     target: usize,
@@ -188,10 +196,7 @@ impl Srp {
         );
         c.on(self.target).sh(&script)?;
         ensure!(!self.advertised(c), "IsDeviceManagement outlived ib_srpt");
-        wait_for("the SM to repress the capability traps", || {
-            let pending = c.emu.counts(0)?.traps_pending + c.emu.counts(1)?.traps_pending;
-            Ok((pending == 0).then_some(()))
-        })
+        wait_for_represses(c)
     }
 
     fn advertised(&self, c: &Cluster) -> bool {

@@ -1,0 +1,94 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The Rust API for ULPs, by way of `samples/srp_discover`, on a subnet unlike OpenSM's.
+
+use crate::rig::*;
+use std::process::Command;
+
+const UNIT: u16 = 0x33;
+const IS_DEVICE_MANAGEMENT: u32 = 1 << 19;
+
+struct Sample;
+
+impl Sample {
+    fn load() -> Self {
+        let status = Command::new("insmod")
+            .arg("/modules/tests/srp_discover.ko")
+            .status();
+        assert!(status.unwrap().success());
+        Self
+    }
+}
+
+impl Drop for Sample {
+    fn drop(&mut self) {
+        let status = Command::new("rmmod").arg("srp_discover").status();
+        assert!(status.is_ok_and(|status| status.success()) || std::thread::panicking());
+    }
+}
+
+/// Four PortInfoRecords, of which the last has device management.
+fn port_table(query: &Mad) -> Vec<Mad> {
+    assert_eq!(
+        (query.modifier(), &query[48..56]),
+        (0, &[0; 8][..]),
+        "a query for all ports"
+    );
+    let last = 56 + 3 * 72;
+    let table = query.response().with_rmpp_data(0).with_len(last + 72);
+    (table.with_bytes(44, &[0, 9]))
+        .with_bytes(last, &UNIT.to_be_bytes())
+        .with_bytes(last + 12, &[0xfe, 0x80])
+        .with_bytes(last + 24, &IS_DEVICE_MANAGEMENT.to_be_bytes())
+        .segments()
+}
+
+/// Plays an SA that cannot match capabilities, and a unit with a controller in its second slot.
+/// Only the second service of that is for SRP.
+fn answers(sent: &Captured) -> Vec<Mad> {
+    let (request, response) = (&sent.mad, sent.mad.response());
+    let to = if request.class() == class::SA {
+        PEER
+    } else {
+        UNIT
+    };
+    assert_eq!(sent.meta.dlid, u32::from(to));
+    vec![
+        match (request.class(), request.attr(), request.modifier()) {
+            (class::SA, ..) if request.rmpp_type() != 0 => return Vec::new(),
+            (class::SA, 0x12, _) => return port_table(request),
+            (class::SA, 0x11, _) => response.with_bytes(80, &[0xaa; 8]),
+            (class::SA, ..) => response,
+            (class::DEVICE, 0x10, 0) => response.with_bytes(66, &[3, 0, 0x01, 0x01]),
+            (class::DEVICE, 0x11, 2) => response.with_bytes(64, &[0xbb; 8]).with_bytes(118, &[2]),
+            (class::DEVICE, 0x12, 0x2_0000) => response.with_bytes(64, b"Another service"),
+            (class::DEVICE, 0x12, 0x2_0101) => {
+                (response.with_bytes(104, &[0xdd; 8])).with_bytes(64, b"SRP.T10:CCCCCCCCCCCCCCCC")
+            }
+            _ => panic!("unexpected request: {request:?}"),
+        },
+    ]
+}
+
+fn the_sample_filters_the_table_itself_if_the_sa_cannot() {
+    const TARGET: &str = "id_ext=cccccccccccccccc,ioc_guid=bbbbbbbbbbbbbbbb,\
+        dgid=fe80000000000000aaaaaaaaaaaaaaaa,pkey=ffff,service_id=dddddddddddddddd";
+    let rig = Rig::shaped(shape::SA);
+    rig.set(Reg::SmLid, PEER);
+    let _sample = Sample::load();
+    let mut log = String::new();
+    wait_until("the scan ends", || {
+        while let Some(sent) = rig.sent_within(GLANCE) {
+            answers(&sent).iter().for_each(|mad| rig.inject(mad));
+        }
+        log = String::from_utf8_lossy(&Command::new("dmesg").output().unwrap().stdout).into();
+        log.contains("scan ends")
+    });
+    let found: Vec<_> = log
+        .lines()
+        .filter_map(|line| Some(&line[line.find("id_ext=")?..]))
+        .collect();
+    assert_eq!(found, [TARGET]);
+}
+
+cases![the_sample_filters_the_table_itself_if_the_sa_cannot];
