@@ -253,7 +253,7 @@ impl Client for WatchedDevice {
         &SLOT
     }
 
-    fn add(_: &(), device: &Lease<Device>) -> Result<Self> {
+    fn add((): &(), device: &Lease<Device>) -> Result<Self> {
         let mut _ports = KVec::new();
         for port in device
             .mad_ports()

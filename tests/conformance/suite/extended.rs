@@ -53,10 +53,8 @@ fn with_capabilities<T: Send>(mask: u32, action: impl FnOnce() -> T + Send) -> T
     let limited = || {
         let (header, sets) = ([0x2008_0522_u32, 0], [mask, mask, 0, 0, 0, 0]);
         // SAFETY: The arrays have the layouts of version 3 of `capset`.
-        assert_eq!(
-            unsafe { libc::syscall(libc::SYS_capset, &header, &sets) },
-            0
-        );
+        let result = unsafe { libc::syscall(libc::SYS_capset, &header, &sets) };
+        assert_eq!(result, 0);
         action()
     };
     std::thread::scope(|scope| scope.spawn(limited).join().unwrap())
