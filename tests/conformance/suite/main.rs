@@ -12,14 +12,17 @@ macro_rules! cases {
     };
 }
 
+mod flood;
 mod rig;
 
 mod batches;
 mod buffers;
 mod capture;
+mod cgroups;
 mod directed;
 mod drivers;
 mod extended;
+mod field_cases;
 mod flow_control;
 mod listeners;
 mod load;
@@ -31,6 +34,7 @@ mod opa;
 mod parameters;
 mod policies;
 mod ports;
+mod random;
 mod receiving;
 mod registration;
 mod rmpp_receiving;
@@ -54,6 +58,7 @@ const GROUPS: &[(&str, Cases)] = &[
     ("directed", directed::CASES),
     ("drivers", drivers::CASES),
     ("extended", extended::CASES),
+    ("field_cases", field_cases::CASES),
     ("flow_control", flow_control::CASES),
     ("listeners", listeners::CASES),
     ("load", load::CASES),
@@ -79,6 +84,9 @@ const GROUPS: &[(&str, Cases)] = &[
     ("umad_ioctls", umad_ioctls::CASES),
 ];
 
+/// The groups that need both of our modules.
+const OURS: &[(&str, Cases)] = &[("cgroups", cgroups::CASES), ("random", random::CASES)];
+
 /// The command line is that of Rust's own test programs, as far as the harness needs it.
 fn main() -> harness::Result<()> {
     let mut args = pico_args::Arguments::from_env();
@@ -89,7 +97,8 @@ fn main() -> harness::Result<()> {
         "usage: conformance --list | --exact NAME"
     );
 
-    for (group, cases) in GROUPS {
+    let is_ours = rig::rust_core() && rig::rust_umad();
+    for (group, cases) in GROUPS.iter().chain(OURS.iter().filter(|_| is_ours)) {
         for (name, test) in *cases {
             let name = format!("{group}::{name}");
             if list {
