@@ -15,6 +15,7 @@ override CASES := $(value CASES)
 export STACK TOPOLOGY TESTS CASES
 
 .PHONY: modules demo shell test test-compat fuzz bench profile lint clean help
+.PHONY: deb install uninstall test-install doc rust-analyzer
 
 modules: ## Build build/modules/ib_core.ko and ib_umad.ko (the default)
 ifeq ($(KDIR),)
@@ -54,6 +55,24 @@ profile: ## Show the instructions of benchmark cases by function
 lint: ## Run rustfmt, clippy and shellcheck
 	@scripts/in-env scripts/lint
 
+deb: ## Build the DKMS and madctl packages in build/deb
+	@scripts/in-env packaging/build-debs
+
+install: ## Build for the running kernel with this machine's tools, and install
+	@packaging/install
+
+uninstall: ## Remove what make install put in, for every kernel
+	@packaging/install --remove
+
+test-install: ## Install, boot, switch and remove, in a throwaway root
+	@scripts/in-env tests/install/run
+
+doc: ## Build the Rust API's documentation in build/doc
+	@scripts/in-env scripts/doc
+
+rust-analyzer: ## Write rust-project.json, for an editor
+	@scripts/rust-analyzer
+
 clean: ## Remove build/; the cached build environment stays
 	rm -rf build
 
@@ -68,3 +87,6 @@ help: ## List the commands and their variables
 	@echo "  LARGE=1        bench: run C's largest cases too"
 	@echo '  WALL=0         bench: only count instructions and bytes'
 	@echo '  DOCS=1         bench: write the figures to Documentation/performance.md'
+	@echo '  KVER=RELEASE   install: build for this installed kernel (STACK and KDIR apply too)'
+	@echo '  DESTDIR=DIR    install, uninstall: work under this folder'
+	@echo '  PREFIX=DIR     install, uninstall: where the commands go (/usr/local)'

@@ -34,3 +34,16 @@ $(rdma-generated): $(src)/rust/bindings/bindings.h FORCE
 	$(call if_changed_dep,rdma_bindgen)
 
 $(obj)/rust/bindings/lib.o: $(rdma-generated)
+
+# With IB_MAD_DOC=FOLDER, rustdoc runs on the crates that a ULP uses. The second links to the first.
+ifdef IB_MAD_DOC
+quiet_cmd_rdma_rustdoc = RUSTDOC $<
+      cmd_rdma_rustdoc = $(filter-out --emit=% --out-dir $(dir $@), \
+	$(subst $(RUSTC_OR_CLIPPY) ,$(RUSTDOC) ,$(rust_common_cmd)) $(RUSTFLAGS_rust/$*/lib.o)) \
+	--output $(IB_MAD_DOC) $<
+
+always-y += rust/proto/doc rust/rdma/doc
+$(obj)/rust/rdma/doc: $(obj)/rust/proto/doc
+$(obj)/rust/%/doc: $(src)/rust/%/lib.rs $(obj)/rust/%/lib.o FORCE
+	$(call cmd,rdma_rustdoc)
+endif

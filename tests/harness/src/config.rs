@@ -25,6 +25,8 @@ pub struct Config {
     /// QEMU's `-accel`. Multi-threaded TCG can run stale code while the kernel patches itself, and
     /// the guest then dies with `Oops: int3`. So by default all virtual CPUs share one thread.
     pub accel: String,
+    /// The tree that becomes the guest's root. It must hold `/src/tests/harness/guest/agent`.
+    pub root: PathBuf,
     /// The kernel image.
     pub kernel: PathBuf,
     /// That kernel's own modules: the folder that holds `modules.dep`.
@@ -52,6 +54,7 @@ impl Config {
             cpus: 1,
             memory: 1024,
             accel: accel.unwrap_or("tcg,thread=single".into()),
+            root: "/".into(),
             kernel: "/opt/kernel/vmlinuz".into(),
             kernel_modules: Path::new("/usr/lib/modules").join(release.trim()),
             our_modules: "/src/build/modules".into(),
@@ -90,6 +93,7 @@ impl Config {
         ensure!(packed.success(), "cannot make the initramfs");
 
         let (logs, memory) = (self.logs().display().to_string(), self.memory);
+        let root = self.root.display();
         let share = "security_model=none,multidevs=remap";
         let append = format!(
             "console=ttyS0 loglevel=5 panic=-1 oops=panic no_timer_check printk.devkmsg=on \
@@ -112,7 +116,9 @@ impl Config {
             .arg("-initrd")
             .arg(initramfs)
             .args(["-serial", &format!("file:{logs}/console.log"), "-virtfs"])
-            .arg(format!("local,path=/,mount_tag=root,readonly=on,{share}"))
+            .arg(format!(
+                "local,path={root},mount_tag=root,readonly=on,{share}"
+            ))
             .arg("-virtfs")
             .arg(format!("local,path={logs},mount_tag=out,{share}"))
             .args(["-device", "virtio-serial-pci,max_ports=4", "-chardev"])

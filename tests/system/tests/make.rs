@@ -17,11 +17,27 @@ fn version(major: u32, minor: u32) -> String {
     format!("#define LINUX_VERSION_MAJOR {major}\n#define LINUX_VERSION_PATCHLEVEL {minor}\n")
 }
 
+fn version_line(compiler: &str) -> String {
+    let output = Command::new(compiler).arg("--version").output().unwrap();
+    let text = String::from_utf8(output.stdout).unwrap();
+    text.lines().next().unwrap().into()
+}
+
+fn config() -> String {
+    format!(
+        "CONFIG_RUST=y\nCONFIG_INFINIBAND=m\n\
+         CONFIG_CC_VERSION_TEXT={}\nCONFIG_RUSTC_VERSION_TEXT={}\n",
+        version_line("gcc"),
+        version_line("rustc")
+    )
+}
+
 /// Runs make on a kernel folder that is good but for one file, which is changed or missing.
 fn make_with(changed: &str, text: Option<&str>) -> Output {
     let kernel = tempfile::tempdir().unwrap();
+    let config = config();
     let good = [
-        (CONFIG, "CONFIG_RUST=y\nCONFIG_INFINIBAND=m\n"),
+        (CONFIG, &*config),
         (VERSION, &version(7, 3)),
         (SOURCE, ""),
         (METADATA, ""),
@@ -95,4 +111,20 @@ fn another_version_is_refused() {
 fn an_unprepared_folder_is_refused() {
     assert_refused(CONFIG, None, "not a prepared kernel build folder");
     assert_refused("Module.symvers", None, "lacks Module.symvers");
+}
+
+#[test]
+fn a_kernel_with_symbol_versions_is_refused() {
+    let config = config() + "CONFIG_MODVERSIONS=y\n";
+    assert_refused(CONFIG, Some(&config), "CONFIG_MODVERSIONS=y");
+}
+
+#[test]
+fn another_compiler_is_refused() {
+    for (option, compiler) in [("CC", "gcc"), ("RUSTC", "rustc")] {
+        let text = format!("{option}_VERSION_TEXT={}", version_line(compiler));
+        let config = config().replace(&text, &format!("{option}_VERSION_TEXT={compiler} 1.0"));
+        let cause = format!("was built with \"{compiler} 1.0\"");
+        assert_refused(CONFIG, Some(&config), &cause);
+    }
 }
