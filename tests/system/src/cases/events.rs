@@ -87,10 +87,9 @@ pub fn the_driver_and_the_stack_reload(c: &mut Cluster) -> Result<()> {
     c.stop_sm(0, "KILL")?;
     c.load_drivers()?;
 
-    // An earlier test may have left the connection managers loaded, of which rdma_cm must go first.
-    c.on(0).sh(
-        "modprobe -r -a rdma_cm $(ls /sys/module/ib_core/holders); test ! -d /sys/module/ib_core",
-    )?;
+    // Earlier tests leave modules loaded, some of which use each other. Each pass removes more.
+    c.on(0)
+        .wait_until("rmmod $(ls /sys/module/ib_core/holders) ib_core")?;
     c.on(0).load_stack()?;
     c.load_drivers()?;
     c.bring_up("")?;
