@@ -8,7 +8,7 @@
 use crate::abi::RecordHeader;
 use kernel::prelude::*;
 use mad_proto::{
-    store::{hash, Handle, Lane, List, Table},
+    store::{hash, Handle, Lane, List, Slot, Table},
     wire::{Header, Qp},
     Millis,
 };
@@ -81,7 +81,7 @@ pub(crate) struct Record {
 /// The entries of one file.
 pub(crate) struct Mailbox {
     /// Pending sends are keyed by TID and class.
-    entries: Table<Entry, Kmalloc, 28>,
+    entries: Table<Entry, Kmalloc, { 4096 / size_of::<Slot<Entry>>() }>,
     unread: List,
     unread_count: u32,
     owed: u32,
