@@ -44,7 +44,7 @@ test-compat: ## Run the guest tests on the other three stacks, and between ours 
 fuzz: ## Fuzz the parsers and the protocol, briefly and from a fixed seed
 	@scripts/in-env scripts/fuzz
 
-bench: ## Measure our stack against C (about 5 minutes)
+bench: ## Measure our stack against C (about 6 minutes)
 	@scripts/in-env scripts/bench $(bench-flags) "$$CASES"
 
 bench-flags = $(if $(filter 1,$(LARGE)),--large) $(if $(filter 0,$(WALL)),--count-only) $(if $(filter 1,$(DOCS)),--update-docs)
