@@ -14,8 +14,11 @@ fn topology() -> Result<Topology> {
     // The folder is the build environment's, not the user's, so keep it out of messages.
     let file = fs::canonicalize(file)?;
     let folder = file.parent().context("TOPOLOGY is not a file")?;
+    let checkout = env::current_dir()?;
     env::set_current_dir(folder)?;
-    Topology::read(file.strip_prefix(folder)?).context("cannot use TOPOLOGY")
+    let topology = Topology::read(file.strip_prefix(folder)?).context("cannot use TOPOLOGY");
+    env::set_current_dir(checkout)?;
+    topology
 }
 
 fn run() -> Result<()> {
