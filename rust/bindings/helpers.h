@@ -23,7 +23,9 @@
 HELPER(u32, start_port, (const struct ib_device *dev), return rdma_start_port(dev))
 HELPER(u32, end_port, (const struct ib_device *dev), return rdma_end_port(dev))
 HELPER(enum rdma_ah_attr_type, ah_type, (struct ib_device *dev, u32 port), return rdma_ah_find_type(dev, port))
-HELPER(bool, visible, (const struct ib_device *dev), return rdma_dev_access_netns(dev, current->nsproxy->net_ns))
+/* A task that is exiting has lost its namespaces by the time its files are released. */
+HELPER(bool, visible, (const struct ib_device *dev),
+       return current->nsproxy && rdma_dev_access_netns(dev, current->nsproxy->net_ns))
 HELPER(const char *, device_name, (const struct ib_device *dev), return dev_name(&dev->dev))
 HELPER(void *, client_data, (struct ib_device *dev, struct ib_client *client), return ib_get_client_data(dev, client))
 
@@ -89,8 +91,8 @@ HELPER(struct kmem_cache *, cache_create, (const char *name, unsigned int size),
 HELPER(void *, cache_alloc, (struct kmem_cache *cache, gfp_t gfp), return kmem_cache_alloc(cache, gfp))
 HELPER(void, sysfs_attr_init, (struct attribute *attr), sysfs_attr_init(attr))
 HELPER(size_t, index_nospec, (size_t index, size_t size), return array_index_nospec(index, size))
-HELPER(struct net *, get_current_net, (void), return get_net(current->nsproxy->net_ns))
-HELPER(void, put_net, (struct net *net), put_net(net))
+HELPER(struct net *, get_current_net, (void), return current->nsproxy ? get_net(current->nsproxy->net_ns) : NULL)
+HELPER(void, put_net, (struct net *net), if (net) put_net(net))
 HELPER(u64, random, (void), return get_random_u64())
 
 /* The caller's module depends on ib_core, which keeps the table in place without this reference. */
