@@ -20,11 +20,12 @@ enum {
 	IB_MAD_LAZY_COMPLETION = 1 << 24,
 };
 
-/* Why an agent discarded a receive. */
+/* Why an agent discarded a receive, or a send of its client. */
 enum ib_mad_agent_drop {
 	IB_MAD_DROP_UNREAD_LIMIT,
 	IB_MAD_DROP_NO_MEMORY,
 	IB_MAD_DROP_BAD_ADDRESS,
+	IB_MAD_DROP_SEND_LIMIT,
 };
 
 /* The receives that an agent holds for a reader who has not yet taken them. */

@@ -24,6 +24,7 @@ use mad_proto::{
     registration::{Claim, Role},
     rmpp,
     smi::{self, Outbound},
+    stats::Event,
     store::Handle,
     wire::{class, Qp},
 };
@@ -211,7 +212,10 @@ impl Agent {
                 );
                 Err(EADDRINUSE)
             }
-            Err(Refusal::Limit) => Err(ENOSPC),
+            Err(Refusal::Limit) => {
+                qp.count(Event::AgentRefused);
+                Err(ENOSPC)
+            }
         }
     }
 

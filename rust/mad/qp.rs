@@ -24,7 +24,7 @@ use mad_proto::{
     engine::{Config, Engine, Environment, TransactionPage, PAGE_OF_TRANSACTIONS},
     peers::Peers,
     rmpp::Reassembler,
-    stats::Reason,
+    stats::{Event, Reason},
     wire::Qp,
     Millis,
 };
@@ -128,6 +128,11 @@ impl MadQp {
         self.state.lock().engine.count_drop(id, reason);
     }
 
+    #[cold]
+    pub(crate) fn count(&self, event: Event) {
+        self.state.lock().engine.counters.count(event, 1);
+    }
+
     /// Takes the room for one send buffer.
     #[inline]
     pub(crate) fn reserve(&self, flags: Flags) -> Result {
@@ -154,7 +159,10 @@ impl MadQp {
     fn grow(&self, flags: Flags) -> Result {
         let page = TransactionPage::new(&Kmalloc(flags)).map_err(|_| ENOMEM)?;
         let mut state = self.state.lock();
-        state.engine.grow(page).map_err(|_| ENOMEM)?;
+        if state.engine.grow(page).is_err() {
+            state.engine.counters.count(Event::SendRefused, 1);
+            return Err(ENOMEM);
+        }
         self.room
             .add(const { PAGE_OF_TRANSACTIONS as u32 - 1 }, Relaxed);
         Ok(())

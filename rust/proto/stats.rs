@@ -46,6 +46,10 @@ named! {
         Busy = "busy",
         /// The QP failed or stalled, and was reset.
         Reset = "resets",
+        /// A registration met a limit on the QP's agents, owners or listeners.
+        AgentRefused = "refused_agents",
+        /// A send met a limit on the QP's buffers or on a umad file's writes.
+        SendRefused = "refused_sends",
     }
 }
 

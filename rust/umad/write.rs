@@ -14,7 +14,7 @@ use mad_proto::{
 };
 use rdma::{
     address::Ah,
-    agent::{Agent, Shape},
+    agent::{Agent, Discard, Shape},
     os::{get_nospec, lease::Lease},
 };
 use zerocopy::FromZeros;
@@ -130,6 +130,11 @@ impl Shared {
                         has_rmpp,
                         ah,
                     });
+                }
+                Err(error) if error == ENOBUFS => {
+                    drop(guard);
+                    agent.endpoint().count_discard(Discard::SendLimit);
+                    return Err(error);
                 }
                 Err(error) if error != EEXIST => return Err(error),
                 Err(_) if is_flushed => return Err(EINVAL),

@@ -17,7 +17,7 @@ use mad_proto::{
     engine::Policy,
     notice::{Interest, Unfit},
     registration::{Claim, Filter, Role},
-    stats::Reason,
+    stats::{Event, Reason},
 };
 
 const POLICY_FLAGS: u32 = sys::IB_MAD_REDIRECT | sys::IB_MAD_BACKOFF;
@@ -168,12 +168,13 @@ unsafe extern "C" fn flush_completions(agent: *mut sys::ib_mad_agent) {
 ///
 /// `agent` must be alive.
 unsafe extern "C" fn count_drop(agent: *mut sys::ib_mad_agent, why: sys::ib_mad_agent_drop) {
+    // SAFETY: The caller vouches for the agent.
+    let agent = unsafe { borrow(agent) };
     let reason = match why {
+        sys::IB_MAD_DROP_SEND_LIMIT => return agent.qp.count(Event::SendRefused),
         sys::IB_MAD_DROP_UNREAD_LIMIT => Reason::UnreadLimit,
         sys::IB_MAD_DROP_BAD_ADDRESS => Reason::BadAddress,
         _ => Reason::NoMemory,
     };
-    // SAFETY: The caller vouches for the agent.
-    let agent = unsafe { borrow(agent) };
     agent.qp.count_drop(agent.id(), reason);
 }

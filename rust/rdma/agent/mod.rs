@@ -61,6 +61,8 @@ pub enum Discard {
     NoMemory = sys::IB_MAD_DROP_NO_MEMORY as isize,
     /// Its GRH gives no address to reply to.
     BadAddress = sys::IB_MAD_DROP_BAD_ADDRESS as isize,
+    /// It was to be sent, for a client that has too many sends already.
+    SendLimit = sys::IB_MAD_DROP_SEND_LIMIT as isize,
 }
 
 /// What the C agent's `context` points to.
