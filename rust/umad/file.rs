@@ -208,9 +208,9 @@ impl Handler for Postman {
             Err(_) if request.is_some() => {}
             Err(_) => return agent.count_discard(Discard::BadAddress),
         }
-        let request = request.map(Into::into);
-        let result =
-            (self.shared).with_mailbox(|state| state.mailbox.receive(&header, mad, request));
+        let (request, buffer) = (request.map(Into::into), agent.port().mad_size());
+        let result = (self.shared)
+            .with_mailbox(|state| state.mailbox.receive(&header, mad, request, buffer));
         if let Err(why) = result {
             agent.count_discard(why);
         }

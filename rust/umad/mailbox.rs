@@ -182,13 +182,14 @@ impl Mailbox {
     }
 
     /// Queues a received message: in the entry of its `request` if it has one, and otherwise within
-    /// the budget of its QP.
+    /// the budget of its QP. Each packet lies in a `buffer` of the size of its port's largest MAD.
     #[inline]
     pub(crate) fn receive(
         &mut self,
         header: &RecordHeader,
         mad: Received,
         request: Option<Handle>,
+        buffer: usize,
     ) -> Result<(), Discard> {
         let packet = mad.packet_size();
         // Segments repeat up to 64 bytes of headers.
@@ -197,7 +198,7 @@ impl Mailbox {
             false => 1,
         };
         let bytes = packets
-            .saturating_mul(packet.saturating_add(PACKET_OVERHEAD))
+            .saturating_mul(buffer.saturating_add(PACKET_OVERHEAD))
             .saturating_add(size_of::<Entry>());
         let index = match request.and_then(|handle| self.pending(handle)) {
             Some(index) => {
