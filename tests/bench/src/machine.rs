@@ -17,6 +17,8 @@ const LOAD_MODULES: &str =
 pub fn config(name: &str, stack: Stack) -> Result<Config> {
     let mut config = Config::new(name)?;
     config.stack = stack;
+    // Until its generator is seeded, the kernel hashes its whole pool for each new slab's order.
+    config.qemu_args = ["-cpu", "qemu64,+rdrand"].map(Into::into).into();
     Ok(config)
 }
 
@@ -24,7 +26,7 @@ pub fn config(name: &str, stack: Stack) -> Result<Config> {
 pub fn counting(name: &str, stack: Stack) -> Result<Config> {
     let mut config = config(name, stack)?;
     config.accel = "tcg,thread=single".into();
-    config.qemu_args = ["-icount", "shift=0,sleep=off"].map(Into::into).into();
+    (config.qemu_args).extend(["-icount", "shift=0,sleep=off"].map(Into::into));
     // While the guest waits for the host, its clock races ahead.
     let quiet = "nowatchdog sysctl.kernel.hung_task_timeout_secs=0 tsc=reliable nokaslr";
     config.kernel_args.push(quiet.into());

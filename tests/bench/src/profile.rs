@@ -46,7 +46,7 @@ pub fn run(stack: Stack, cases: &[Case]) -> Result<()> {
     for case in cases {
         machine::run(&mut guest, case, true, 1)?;
         let text = describe(&fs::read_to_string(&counts)?, &symbols, case.ops)?;
-        fs::remove_file(&counts)?;
+        fs::rename(&counts, logs.join(format!("{}.counts", case.name)))?;
         let file = logs.join(format!("{}.txt", case.name));
         fs::write(&file, &text)?;
         println!("\n{} on {stack}: instructions per operation", case.title);
