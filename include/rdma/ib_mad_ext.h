@@ -70,6 +70,15 @@ struct ib_mad_agent_attr {
 	ib_mad_backlog_handler backlog_handler;
 };
 
+/* Where a datagram goes: a port of the local subnet, without a GRH. */
+struct ib_mad_datagram_addr {
+	u32 remote_qpn;
+	u16 pkey_index;
+	u16 dlid;
+	u8 sl;
+	u8 path_bits;
+};
+
 /**
  * struct ib_mad_ext_ops - the extensions
  * @size: The size of this struct in the running ib_core. It only grows.
@@ -82,6 +91,9 @@ struct ib_mad_agent_attr {
  * @flush_completions: Waits until the completions that the device has already
  *	reported have reached their handlers. Not for use in a handler.
  * @count_drop: Counts a receive that the agent had to discard.
+ * @send_datagram: Sends one MAD of 256 bytes that expects no response. It needs
+ *	no buffer and no address handle, and no completion follows. -EAGAIN means
+ *	that it cannot go this way now, and is to be posted instead. May sleep.
  */
 struct ib_mad_ext_ops {
 	u32 size;
@@ -91,6 +103,8 @@ struct ib_mad_ext_ops {
 	int (*set_send_policy)(struct ib_mad_send_buf *buf, u32 flags, u32 deadline_ms);
 	void (*flush_completions)(struct ib_mad_agent *agent);
 	void (*count_drop)(struct ib_mad_agent *agent, enum ib_mad_agent_drop reason);
+	int (*send_datagram)(struct ib_mad_agent *agent, const struct ib_mad_datagram_addr *to,
+			     const struct ib_mad *mad);
 };
 
 extern const struct ib_mad_ext_ops ib_mad_ext;

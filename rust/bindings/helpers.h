@@ -44,6 +44,8 @@ HELPER(void, dma_sync_for_cpu, (struct ib_device *dev, u64 dma, size_t size, int
        ib_dma_sync_single_for_cpu(dev, dma, size, direction))
 HELPER(void, dma_sync_for_device, (struct ib_device *dev, u64 dma, size_t size, int direction),
        ib_dma_sync_single_for_device(dev, dma, size, direction))
+HELPER(bool, dma_need_sync, (struct ib_device *dev, u64 dma),
+       return !ib_uses_virt_dma(dev) && (IS_ENABLED(CONFIG_DMA_API_DEBUG) || dma_need_sync(dev->dma_device, dma)))
 HELPER(size_t, dma_alignment, (void), return max(dma_get_cache_alignment(), L1_CACHE_BYTES))
 
 /* Threads, timers and work */
@@ -86,8 +88,8 @@ HELPER(void, memcg_charge, (void *memcg, void *object),
        set_active_memcg(before))
 
 /* The rest */
-HELPER(struct kmem_cache *, cache_create, (const char *name, unsigned int size),
-       return kmem_cache_create_usercopy(name, size, 0, 0, 0, size, NULL))
+HELPER(struct kmem_cache *, cache_create, (const char *name, unsigned int size, void (*construct)(void *)),
+       return kmem_cache_create_usercopy(name, size, 0, 0, 0, size, construct))
 HELPER(void *, cache_alloc, (struct kmem_cache *cache, gfp_t gfp), return kmem_cache_alloc(cache, gfp))
 HELPER(void, sysfs_attr_init, (struct attribute *attr), sysfs_attr_init(attr))
 HELPER(size_t, index_nospec, (size_t index, size_t size), return array_index_nospec(index, size))

@@ -26,7 +26,7 @@ use mad_proto::{
     smi::{self, Outbound},
     stats::Event,
     store::Handle,
-    wire::{class, Qp},
+    wire::{class, Header, Qp},
 };
 use rdma::os::{
     clock,
@@ -246,18 +246,25 @@ impl Agent {
         self.handle.load(Relaxed).into()
     }
 
-    /// Posts one buffer of this agent. Only an SMP that stays on this node sleeps.
-    #[inline]
-    pub(crate) fn post(&self, mut buffer: Posted) -> Result {
-        self.c.check_security(buffer.pkey_index())?;
-        let header = buffer.mad().header;
+    /// Whether the agent may send such a MAD.
+    #[inline(always)]
+    pub(crate) fn check_post(&self, header: &Header, pkey_index: u16) -> Result {
+        self.c.check_security(pkey_index)?;
         if !self.c.handlers().sends() || (self.rmpp_version != 0 && !class::has_rmpp(header.class))
         {
             return Err(EINVAL);
         }
-        if self.inbox.is_some() && header.is_response() {
-            return Err(EPERM);
+        match self.inbox.is_some() && header.is_response() {
+            true => Err(EPERM),
+            false => Ok(()),
         }
+    }
+
+    /// Posts one buffer of this agent. Only an SMP that stays on this node sleeps.
+    #[inline]
+    pub(crate) fn post(&self, mut buffer: Posted) -> Result {
+        let header = buffer.mad().header;
+        self.check_post(&header, buffer.pkey_index())?;
         if header.class == class::SM_DIRECTED {
             let (node, port) = (self.qp.port().node(), buffer.exit_port());
             let route = smi::outbound(buffer.mad_mut(), &node, port).map_err(|_| EINVAL)?;
@@ -266,7 +273,8 @@ impl Agent {
             }
         }
 
-        let (request, now) = (buffer.prepare(&header)?, clock::now());
+        let (mut request, now) = (buffer.describe(&header), clock::now());
+        buffer.address(&mut request)?;
         let mut state = self.qp.state.lock();
         let handle = state.engine.post(self.handle(), buffer, &request, now);
         let handle = handle.map_err(post_error)?;

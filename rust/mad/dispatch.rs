@@ -12,6 +12,7 @@ use crate::{
 };
 use kernel::{prelude::*, sync::Arc};
 use mad_proto::{
+    address::Source,
     engine::{Incoming, Verdict},
     redirect::Redirect,
     report::{self, Seen},
@@ -24,9 +25,9 @@ use mad_proto::{
     Millis,
 };
 use rdma::{
-    address::Arrival,
     device::Processed,
     os::{clock, lease::Lease},
+    verbs::Reception,
 };
 
 /// What earlier steps have found out about a packet.
@@ -66,12 +67,10 @@ impl Dispatcher {
     }
 
     /// Takes a packet from the wire.
-    #[inline]
-    pub(crate) fn receive(&mut self, arrival: &Arrival, bytes: &[u8]) {
-        if observe::is_on() {
-            observe::received(&self.qp, arrival, bytes);
-        }
-        if let Err(reason) = self.try_receive(arrival, bytes) {
+    #[inline(always)]
+    pub(crate) fn receive(&mut self, reception: &Reception<'_>) {
+        let packet = Packet::receive(self.node.is_opa, reception).map_err(|_| Reason::NoMemory);
+        if let Err(reason) = packet.and_then(|packet| self.examine(packet, reception.bytes)) {
             self.qp.count_drop(0, reason);
         }
     }
@@ -95,117 +94,150 @@ impl Dispatcher {
         }
     }
 
-    #[inline]
-    fn try_receive(&mut self, arrival: &Arrival, bytes: &[u8]) -> Result<(), Reason> {
+    /// Takes a new packet, which was copied from `bytes`, as far as the driver.
+    #[inline(always)]
+    fn examine(&mut self, mut packet: Packet, bytes: &[u8]) -> Result<(), Reason> {
         let (qp, port) = (&self.qp, self.qp.port());
-        let mut packet = Packet::new(port, arrival, bytes).map_err(|_| Reason::NoMemory)?;
-        let header = &packet.mad().header;
-        qp.peers.count(arrival.source().peer(), header.class);
-        wire::validate(header, bytes.len(), qp.kind, self.node.is_opa)?;
-        let is_local_trap = self.raises_local_traps && trap::is_local(header, arrival.lid());
-        let mut path = ReturnPath::new(arrival);
-
-        if header.class == class::SM_DIRECTED && !is_local_trap {
-            let number = if self.node.is_switch {
-                arrival.switch_port()
-            } else {
-                port.number()
-            };
-            let route = smi::inbound(packet.mad_mut(), &self.node, number);
-            if let Inbound::Forward(exit) = route.map_err(|_| Reason::BadRoute)? {
-                path.exit_port = exit.into();
-                qp.reply(path, packet.first());
-                return Ok(());
-            }
+        if observe::is_on() {
+            observe::received(qp, packet.arrival(), bytes);
         }
-        if is_local_trap {
-            qp.forward_trap(arrival, packet.mad());
+        let (header, source) = (&packet.mad().header, packet.arrival().source());
+        qp.peers.count(source.peer(), header.class);
+        wire::validate(header, bytes.len(), qp.kind, self.node.is_opa)?;
+        if self.raises_local_traps && trap::is_local(header, source.lid) {
+            qp.forward_trap(packet.arrival(), packet.mad());
+            return Ok(());
+        }
+        if header.class == class::SM_DIRECTED && self.pass_on(&mut packet)? {
             return Ok(());
         }
 
         if self.node.has_sma {
             self.reply.fill(0);
         }
+        let arrival = packet.arrival();
         let done = port.process_mad(port.number(), arrival, packet.bytes(), &mut self.reply);
-        if self.node.is_opa {
-            path.pkey_index = done.pkey_index;
-        }
+        let pkey_index = match self.node.is_opa {
+            true => done.pkey_index,
+            false => source.pkey_index,
+        };
         match done.result {
             Processed::Consumed => {}
             Processed::Replied => {
                 let is_opa = self.node.is_opa && self.reply.first() == Some(&OPA_VERSION);
                 let len = if is_opa { done.len } else { MAD_SIZE };
+                let path = ReturnPath {
+                    pkey_index,
+                    ..ReturnPath::new(arrival)
+                };
                 qp.reply(path, self.reply.get(..len).ok_or(Reason::ReplyFailed)?);
             }
             Processed::Passed | Processed::Failed => {
                 let stage = Stage {
                     driver_failed: done.result == Processed::Failed,
-                    reply_pkey_index: path.pkey_index,
+                    reply_pkey_index: pkey_index,
                     ..Stage::default()
                 };
-                let mut next = Some((packet, stage));
-                while let Some((packet, stage)) = next {
-                    next = self.route(packet, stage);
-                }
+                self.route(packet, &source, stage);
             }
         }
         Ok(())
     }
 
-    /// Asks the engine what a packet is for, and does that. May give back one to ask about next.
-    #[inline]
-    fn route(&mut self, packet: Packet, mut stage: Stage) -> Option<(Packet, Stage)> {
-        let (source, now) = (packet.arrival().source(), clock::now());
+    /// Moves a directed SMP along its route, and tells whether it has left this node again.
+    #[inline(never)]
+    fn pass_on(&self, packet: &mut Packet) -> Result<bool, Reason> {
+        let number = match self.node.is_switch {
+            true => packet.arrival().switch_port(),
+            false => self.qp.port().number(),
+        };
+        let route = smi::inbound(packet.mad_mut(), &self.node, number);
+        let Inbound::Forward(exit) = route.map_err(|_| Reason::BadRoute)? else {
+            return Ok(false);
+        };
+        let path = ReturnPath {
+            exit_port: exit.into(),
+            ..ReturnPath::new(packet.arrival())
+        };
+        self.qp.reply(path, packet.first());
+        Ok(true)
+    }
+
+    /// Asks the engine what a packet is for, and does that.
+    #[inline(always)]
+    fn route(&mut self, packet: Packet, source: &Source, mut stage: Stage) {
         let incoming = Incoming {
             mad: packet.mad(),
-            source: &source,
+            source,
             reassembled: stage.reassembled,
             is_final: stage.is_final,
         };
+        let now = clock::now();
         let mut state = self.qp.state.lock();
-        let verdict = state.engine.receive(&incoming, now);
-        let listeners = state.engine.listener_count();
-        let request = match &verdict {
-            Verdict::Response { request, .. } => *request,
-            Verdict::Redirect(request) => Some(*request),
-            _ => None,
-        };
-        let request = request.and_then(|handle| Some(state.engine.buffer(handle)?.share()));
-        drop(state);
-
-        match verdict {
-            Verdict::Consumed => {}
-            Verdict::Response { agent, .. } => agent.c.deliver(packet, request.as_ref()),
-            Verdict::Reply(control) => self.qp.reply_rmpp(packet.arrival(), packet.mad(), control),
+        match state.engine.receive(&incoming, now) {
+            Verdict::Consumed => drop(state),
+            Verdict::Answer(completion) => {
+                drop(state);
+                abi::complete(completion, Some(packet));
+            }
+            Verdict::Response { agent, request } => {
+                let request = request.and_then(|handle| Some(state.engine.buffer(handle)?.share()));
+                drop(state);
+                agent.c.deliver(packet, request.as_ref());
+            }
+            Verdict::Reply(control) => {
+                drop(state);
+                self.qp.reply_rmpp(packet.arrival(), packet.mad(), control);
+            }
             Verdict::Request(owner) => {
-                let is_whole = stage.reassembled || !packet.mad().is_rmpp();
+                let listeners = state.engine.listener_count();
+                drop(state);
                 let is_heard =
-                    listeners != 0 && self.tell_listeners(&packet, is_whole, listeners, now);
+                    listeners != 0 && self.tell_listeners(&packet, stage, listeners, now);
                 match owner {
                     Some(owner) => owner.c.deliver(packet, None),
                     None => self.answer_unowned(packet, is_heard, stage),
                 }
             }
             Verdict::Segment(segment) => {
-                stage.reassembled = true;
-                return Some((self.reassemble(packet, segment, now)?, stage));
+                drop(state);
+                if let Some(message) = self.reassemble(packet, source, segment, now) {
+                    stage.reassembled = true;
+                    self.route_again(message, stage);
+                }
             }
             Verdict::Redirect(handle) => {
-                stage.is_final = true;
-                let is_followed = self.redirect(handle, &request?, &packet).is_ok();
-                return (!is_followed).then_some((packet, stage));
+                let request = state.engine.buffer(handle).map(abi::Posted::share);
+                drop(state);
+                if request.is_some_and(|request| self.redirect(handle, &request, &packet).is_err())
+                {
+                    stage.is_final = true;
+                    self.route_again(packet, stage);
+                }
             }
         }
-        None
     }
 
-    #[inline]
-    fn reassemble(&mut self, packet: Packet, segment: Segment, now: Millis) -> Option<Packet> {
-        let (qp, source) = (&self.qp, packet.arrival().source());
+    /// Each call has a flag more in its `stage`, so there are at most two within each other.
+    #[inline(never)]
+    fn route_again(&mut self, packet: Packet, stage: Stage) {
+        let source = packet.arrival().source();
+        self.route(packet, &source, stage);
+    }
+
+    #[inline(never)]
+    fn reassemble(
+        &mut self,
+        packet: Packet,
+        source: &Source,
+        segment: Segment,
+        now: Millis,
+    ) -> Option<Packet> {
+        let qp = &self.qp;
         let mut reply = |to: &Packet, control| qp.reply_rmpp(to.arrival(), to.mad(), control);
         let is_first = packet.mad().rmpp.segment.get() == 1;
         let mut reassembler = qp.reassembler.lock();
-        let step = reassembler.receive(&HEAP, packet, &source, segment, now, &mut reply);
+        let step = reassembler.receive(&HEAP, packet, source, segment, now, &mut reply);
         if is_first || !matches!(step, Step::Kept) {
             self.reassembly_deadline = reassembler.next_deadline();
         }
@@ -230,19 +262,14 @@ impl Dispatcher {
 
     /// Gives the listeners their copies, and tells whether there is one for this request.
     #[inline(never)]
-    fn tell_listeners(
-        &mut self,
-        packet: &Packet,
-        is_whole: bool,
-        at_most: u32,
-        now: Millis,
-    ) -> bool {
+    fn tell_listeners(&mut self, packet: &Packet, stage: Stage, at_most: u32, now: Millis) -> bool {
         let (qp, mad) = (&self.qp, packet.mad());
         let Ok(mut listeners) = KVVec::<Lease<Agent>>::with_capacity(at_most as usize, GFP_KERNEL)
         else {
             qp.count_drop(0, Reason::NoMemory);
             return false;
         };
+        let is_whole = stage.reassembled || !mad.is_rmpp();
         let is_report = mad.header.method == method::REPORT;
         let pkey_index = packet.arrival().pkey_index();
         let mut is_repeat = None;
@@ -275,6 +302,7 @@ impl Dispatcher {
     }
 
     /// Answers a request that no agent owns, where the protocol wants an answer.
+    #[inline(never)]
     fn answer_unowned(&self, mut packet: Packet, is_heard: bool, stage: Stage) {
         let header = &mut packet.mad_mut().header;
         let len = if is_heard && header.method == method::REPORT {

@@ -18,6 +18,7 @@
 mod abi;
 mod agent;
 mod ctl;
+mod datagram;
 mod dispatch;
 mod listener;
 mod local;

@@ -24,7 +24,7 @@ pub(crate) struct Delivery {
 #[inline(never)]
 pub(crate) fn post(sender: &Agent, mut buffer: Posted, slid: u16) -> Result {
     let (qp, header) = (&sender.qp, buffer.mad().header);
-    let request = buffer.prepare_local(&header);
+    let request = buffer.describe(&header);
     if observe::is_on() {
         observe::local(sender, true, buffer.pkey_index(), buffer.bytes());
     }

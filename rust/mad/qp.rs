@@ -29,6 +29,7 @@ use mad_proto::{
     Millis,
 };
 use rdma::{
+    address::Address,
     device::Port,
     os::{memory::Kmalloc, random, thread::Waker},
     verbs::{Depths, QueuePair, SendQueue},
@@ -157,14 +158,29 @@ impl MadQp {
     /// Adds a page of room, of which the caller takes one place.
     #[cold]
     fn grow(&self, flags: Flags) -> Result {
-        let page = TransactionPage::new(&Kmalloc(flags)).map_err(|_| ENOMEM)?;
-        let mut state = self.state.lock();
-        if state.engine.grow(page).is_err() {
-            state.engine.counters.count(Event::SendRefused, 1);
-            return Err(ENOMEM);
+        let mut capacity = self.state.lock().engine.capacity();
+        loop {
+            let page = TransactionPage::after(&Kmalloc(flags), capacity).map_err(|_| ENOMEM)?;
+            let mut state = self.state.lock();
+            // The page suits only the capacity that it was made for.
+            if core::mem::replace(&mut capacity, state.engine.capacity()) == capacity {
+                if state.engine.grow(page).is_err() {
+                    state.engine.counters.count(Event::SendRefused, 1);
+                    return Err(ENOMEM);
+                }
+                self.room
+                    .add(const { PAGE_OF_TRANSACTIONS as u32 - 1 }, Relaxed);
+                return Ok(());
+            }
         }
-        self.room
-            .add(const { PAGE_OF_TRANSACTIONS as u32 - 1 }, Relaxed);
+    }
+
+    /// Gives the send queue an address handle for datagrams. May sleep.
+    #[cold]
+    pub(crate) fn add_route(&self, address: &Address) -> Result {
+        let ah = self.pair.route(address)?;
+        let left_over = self.state.lock().engine.wire.queue.add_route(ah);
+        drop(left_over);
         Ok(())
     }
 

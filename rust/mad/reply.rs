@@ -17,7 +17,7 @@ use mad_proto::{
     wire::{Mad, Qp, BASE_VERSION, HEADER_SIZE},
 };
 use rdma::{
-    address::{Address, Ah, AhCache, Arrival},
+    address::{Address, Ah, AhCache, Arrival, Datagram},
     agent::{Agent, Completed, Endpoint, Handler, Received, Registration, Shape},
     device::Port,
 };
@@ -89,6 +89,13 @@ impl Replier {
 
     fn reply(&mut self, path: ReturnPath<'_>, mad: &[u8]) -> Result {
         let (arrival, port) = (path.arrival, self.agent.endpoint().port());
+        // A switch names the port to leave by, which a datagram cannot.
+        if let (Ok(mad), None, 1..) = (Mad::ref_from_bytes(mad), arrival.grh(), port.number()) {
+            let to = Datagram::to(&arrival.reply_address(port)?, arrival.qp(), path.pkey_index);
+            if let Some(result) = to.and_then(|to| self.agent.endpoint().send_datagram(&to, mad)) {
+                return result;
+            }
+        }
         let make = |endpoint: Endpoint<'_>| endpoint.reply_ah(arrival);
         // An OPA LID may not fit an `Address`.
         let ah = match arrival.grh().is_some() || port.is_opa() {

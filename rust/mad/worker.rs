@@ -19,7 +19,7 @@ use mad_proto::{
 };
 use rdma::{
     os::{clock, thread::Job},
-    verbs::{ReceiveQueue, Reception, SendDone, BATCH},
+    verbs::{NoPacket, ReceiveQueue, SendDone, BATCH},
 };
 
 /// The most completions delivered between two polls of the receive CQ.
@@ -50,11 +50,11 @@ impl Job for Worker {
         let received = self.receives.poll();
         let (more_sends, flushes) = self.reap(received);
         self.deliver();
-        for reception in self.receives.receptions() {
+        while let Some(reception) = self.receives.next_reception() {
             match reception {
-                Reception::Packet(arrival, bytes) => self.dispatcher.receive(&arrival, bytes),
-                Reception::Error { flushed: true } => self.is_broken = true,
-                Reception::Error { flushed: false } => self.qp.count_drop(0, Reason::ReceiveError),
+                Ok(reception) => self.dispatcher.receive(&reception),
+                Err(NoPacket::Flushed) => self.is_broken = true,
+                Err(NoPacket::Failed) => self.qp.count_drop(0, Reason::ReceiveError),
             }
         }
         self.is_broken =
@@ -83,7 +83,7 @@ impl Worker {
 
     /// Tells the engine which sends the device has finished. Gives whether there may be more, and
     /// how many flushes had been asked for by then.
-    #[inline]
+    #[inline(never)]
     fn reap(&mut self, received: usize) -> (bool, u64) {
         let mut guard = self.qp.state.lock();
         let state = &mut *guard;
@@ -101,8 +101,8 @@ impl Worker {
             polled = state.engine.wire.queue.poll();
             while let Some(done) = state.engine.wire.queue.next_done() {
                 report(state, done, now);
-                self.quiet_since = None;
             }
+            self.quiet_since = self.quiet_since.filter(|_| polled == 0);
             if polled < BATCH {
                 break;
             }
@@ -113,7 +113,9 @@ impl Worker {
             true => state.engine.set_paused(true),
             false => state.engine.pump(),
         }
-        take_completions(state, &mut self.completions);
+        if state.engine.has_completions() {
+            take_completions(state, &mut self.completions);
+        }
         drop(guard);
         if needs_repair {
             self.repair(is_halted);
@@ -122,7 +124,7 @@ impl Worker {
     }
 
     /// Expires timers, takes completions, and arranges the next wake-up. Gives whether work remains.
-    #[inline]
+    #[inline(never)]
     fn settle(&mut self, flushes: Option<u64>) -> bool {
         // The clock lags by up to a tick, and no timer may expire early.
         let now = clock::now();
@@ -147,7 +149,9 @@ impl Worker {
             }
         }
         state.engine.expire(passed);
-        take_completions(state, &mut self.completions);
+        if state.engine.has_completions() {
+            take_completions(state, &mut self.completions);
+        }
 
         // A send that is not finished by the next tick is worth an interrupt after all.
         let (mut poll, busy) = (None, state.engine.in_flight() != 0);
@@ -175,10 +179,10 @@ impl Worker {
         more
     }
 
-    #[inline]
+    #[inline(always)]
     fn deliver(&mut self) {
         if !self.completions.is_empty() {
-            self.completions.drain_all().for_each(abi::complete);
+            deliver(&mut self.completions);
         }
     }
 
@@ -235,7 +239,7 @@ impl Worker {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn report(state: &mut State, done: SendDone, now: Millis) {
     let outcome = match done.status {
         sys::IB_WC_SUCCESS => Outcome::Success,
@@ -244,10 +248,20 @@ fn report(state: &mut State, done: SendDone, now: Millis) {
             vendor: done.vendor,
         },
     };
-    state.engine.sent(done.tag.into(), outcome, now);
+    match done.is_datagram {
+        true => state.engine.datagram_sent(done.tag.into(), outcome),
+        false => drop(state.engine.sent(done.tag.into(), outcome, now)),
+    }
 }
 
-#[inline]
+#[inline(never)]
+fn deliver(completions: &mut KVec<Completion<Kernel>>) {
+    for completion in completions.drain_all() {
+        abi::complete(completion, None);
+    }
+}
+
+#[inline(never)]
 fn take_completions(state: &mut State, into: &mut KVec<Completion<Kernel>>) {
     while into.len() < COMPLETION_BATCH && state.engine.has_completions() {
         if let Some(completion) = state.engine.next_completion() {

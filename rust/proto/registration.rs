@@ -2,7 +2,7 @@
 
 //! Which requests an agent asks for, and when two such claims collide.
 
-use crate::wire::{class, method, Mad, Qp};
+use crate::wire::{class, method, Header, Mad, Qp};
 
 /// The most attributes in one filter.
 pub const MAX_ATTRIBUTES: usize = 16;
@@ -105,11 +105,16 @@ impl Claim {
     /// Whether the claim covers the request `mad`.
     #[inline]
     pub fn takes(&self, mad: &Mad) -> bool {
-        let methods = self.methods.checked_shr(mad.header.method.into());
+        self.key() == Self::key_of(mad) && self.covers(&mad.header)
+    }
+
+    /// Whether it covers the method and the attribute of a request that has its key.
+    #[inline]
+    pub(crate) fn covers(&self, header: &Header) -> bool {
+        let methods = self.methods.checked_shr(header.method.into());
         methods.is_some_and(|methods| methods & 1 != 0)
-            && self.key() == Self::key_of(mad)
             && (self.attributes.is_empty()
-                || self.attributes.ids().contains(&mad.header.attribute.get()))
+                || self.attributes.ids().contains(&header.attribute.get()))
     }
 
     /// Whether some request would have both claims as its owner.

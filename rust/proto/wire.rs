@@ -57,12 +57,24 @@ pub mod class {
     /// The size of the headers that every RMPP segment repeats, or of the common header.
     #[inline]
     pub const fn data_offset(class: u8) -> usize {
-        match class {
-            SA => 56,
-            DEVICE_MANAGEMENT | DEVICE_ADMINISTRATION | BOOT_INFORMATION => 64,
-            _ if has_oui(class) => 40,
-            _ => super::HEADER_SIZE,
-        }
+        // Every packet asks several times, and kernel code may not use jump tables.
+        #[allow(clippy::indexing_slicing)] // A `u8` cannot miss a table of 256.
+        const OFFSETS: &[u8; 256] = &{
+            let (mut offsets, mut class) = ([0; 256], 0);
+            while class < offsets.len() {
+                offsets[class] = match class as u8 {
+                    SA => 56,
+                    DEVICE_MANAGEMENT | DEVICE_ADMINISTRATION | BOOT_INFORMATION => 64,
+                    class if has_oui(class) => 40,
+                    _ => super::HEADER_SIZE as u8,
+                };
+                class += 1;
+            }
+            offsets
+        };
+        #[allow(clippy::indexing_slicing)] // Likewise.
+        let offset = OFFSETS[class as usize];
+        offset as usize
     }
 
     /// Where the attribute starts, after whatever headers the class has.
@@ -205,6 +217,23 @@ pub struct Mad {
 }
 
 impl Mad {
+    /// Its bytes, in the largest pieces that the compiler copies without calling `memcpy`.
+    #[inline(always)]
+    pub fn quarters(&self) -> &[[u8; MAD_SIZE / 4]; 4] {
+        zerocopy::transmute_ref!(self)
+    }
+
+    /// Becomes a copy of `other`.
+    #[inline(always)]
+    pub fn copy_from(&mut self, other: &Self) {
+        let [a, b, c, d]: &mut [[u8; MAD_SIZE / 4]; 4] = zerocopy::transmute_mut!(self);
+        let [e, f, g, h] = other.quarters();
+        *a = *e;
+        *b = *f;
+        *c = *g;
+        *d = *h;
+    }
+
     /// The vendor's OUI, or 0 in a class that has none.
     #[inline]
     pub fn oui(&self) -> u32 {

@@ -3,7 +3,10 @@
 //! How a MAD arrived, and address handles for sending one.
 
 use crate::{device::Port, sys};
-use core::ptr::{null_mut, NonNull};
+use core::{
+    mem::MaybeUninit,
+    ptr::{null_mut, NonNull},
+};
 use kernel::{
     error::{from_err_ptr, to_result},
     prelude::*,
@@ -32,12 +35,22 @@ unsafe impl Sync for Arrival {}
 impl Arrival {
     /// Copies a completion. `grh` counts only if the completion says that the packet had one.
     #[inline(always)]
-    pub(crate) fn new(wc: &sys::ib_wc, grh: Option<&[u8; GRH_SIZE]>) -> Self {
-        let has_grh = wc.wc_flags as u32 & sys::IB_WC_GRH != 0;
-        Self {
-            wc: *wc,
-            grh: *grh.filter(|_| has_grh).unwrap_or(&[0; GRH_SIZE]),
-            is_local: grh.is_none(),
+    pub(crate) fn write<'a>(
+        place: &'a mut MaybeUninit<Self>,
+        wc: &sys::ib_wc,
+        grh: Option<&[u8; GRH_SIZE]>,
+    ) -> &'a mut Self {
+        let this = place.as_mut_ptr();
+        // SAFETY: The place is ours, and every field is written. A value built first would be
+        // copied twice.
+        unsafe {
+            (&raw mut (*this).wc).copy_from_nonoverlapping(wc, 1);
+            (&raw mut (*this).grh).write([0; GRH_SIZE]);
+            (&raw mut (*this).is_local).write(grh.is_none());
+            if let Some(grh) = grh.filter(|_| wc.wc_flags as u32 & sys::IB_WC_GRH != 0) {
+                (*this).grh = *grh;
+            }
+            place.assume_init_mut()
         }
     }
 
@@ -58,7 +71,7 @@ impl Arrival {
             port_num: port,
             ..pin_init::zeroed()
         };
-        Self::new(&wc, None)
+        *Self::write(&mut MaybeUninit::uninit(), &wc, None)
     }
 
     /// The completion and the GRH, for C.
@@ -216,6 +229,46 @@ pub struct Address {
     pub path_bits: u8,
     /// The GRH, if packets need one.
     pub global: Option<Global>,
+}
+
+/// Where a datagram goes: `struct ib_mad_datagram_addr`.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Datagram {
+    /// The remote QP.
+    pub qp: u32,
+    /// The partition.
+    pub pkey_index: u16,
+    lid: u16,
+    sl: u8,
+    path_bits: u8,
+}
+
+static_assert!(size_of::<Datagram>() == size_of::<sys::ib_mad_datagram_addr>());
+
+impl Datagram {
+    /// For `qp` at `address`, unless that needs a GRH.
+    #[inline]
+    pub fn to(address: &Address, qp: u32, pkey_index: u16) -> Option<Self> {
+        address.global.is_none().then_some(Self {
+            qp,
+            pkey_index,
+            lid: address.lid,
+            sl: address.sl,
+            path_bits: address.path_bits,
+        })
+    }
+
+    /// The address of its port.
+    #[inline]
+    pub fn address(&self) -> Address {
+        Address {
+            lid: self.lid,
+            sl: self.sl,
+            path_bits: self.path_bits,
+            global: None,
+        }
+    }
 }
 
 /// An address handle. Making and dropping one may sleep.

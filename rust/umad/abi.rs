@@ -49,7 +49,7 @@ pub(crate) struct RecordHeader {
     gid: [u8; 16],
     flow_label: U32,
     pub(crate) pkey_index: u16,
-    reserved: [u8; 6],
+    pub(crate) reserved: [u8; 6],
 }
 
 impl RecordHeader {

@@ -76,7 +76,7 @@ impl Shared {
     }
 
     /// Changes the mailbox, and wakes readers if that gave them something.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn with_mailbox<R>(&self, change: impl FnOnce(&mut State) -> R) -> R {
         let mut state = self.state.lock();
         let had_unread = state.mailbox.has_unread();
@@ -188,6 +188,8 @@ impl Operations for UmadFile {
 pub(crate) struct Postman {
     pub(crate) shared: Arc<Shared>,
     pub(crate) id: u32,
+    /// The cookie of the latest request to be answered, whose completion has nothing left to do.
+    pub(crate) answered: Atomic<u64>,
 }
 
 impl Handler for Postman {
@@ -208,6 +210,7 @@ impl Handler for Postman {
             Err(_) if request.is_some() => {}
             Err(_) => return agent.count_discard(Discard::BadAddress),
         }
+        request.inspect(|&cookie| self.answered.store(cookie, Relaxed));
         let (request, buffer) = (request.map(Into::into), agent.port().mad_size());
         let result = (self.shared)
             .with_mailbox(|state| state.mailbox.receive(&header, mad, request, buffer));
@@ -221,6 +224,9 @@ impl Handler for Postman {
     }
 
     fn completed(&self, _agent: Endpoint<'_>, end: Completed<'_>) {
+        if end.cookie == self.answered.load(Relaxed) {
+            return;
+        }
         self.shared.with_mailbox(|state| match end.result {
             // Only an agent that follows redirects can meet ELOOP, and it must hear of it.
             Err(error) if state.reports_send_errors || error == ETIMEDOUT || error == ELOOP => {

@@ -8,7 +8,7 @@ use crate::{
     sys,
 };
 use core::mem::offset_of;
-use kernel::{prelude::*, uaccess::UserSlice};
+use kernel::{prelude::*, sync::atomic::Atomic, uaccess::UserSlice};
 use mad_proto::{
     engine::Policy,
     registration::{methods_from_words, Claim, Filter, Role},
@@ -36,13 +36,9 @@ impl UmadFile {
                 return each_of_batch(argument, |slice, _| self.shared.write(slice.reader()));
             }
             abi::RECV_BATCH => {
-                let mut last = None;
-                let count = each_of_batch(argument, |slice, is_first| {
-                    self.shared
-                        .read_next(slice.writer(), is_first && ioctl.may_block, &mut last)
+                return each_of_batch(argument, |slice, is_first| {
+                    (self.shared).read(slice.writer(), is_first && ioctl.may_block)
                 });
-                self.shared.finish_read(last);
-                return count;
             }
             abi::REGISTER_AGENT => self.register(argument, 0, false, || read_register(ioctl))?,
             abi::REGISTER_AGENT2 => {
@@ -104,6 +100,7 @@ impl UmadFile {
         let postman = Postman {
             shared: self.shared.clone(),
             id: id as u32,
+            answered: Atomic::new(0),
         };
         let registered = Agent::register(port, &registration, postman).and_then(|agent| {
             let registered = Registered {

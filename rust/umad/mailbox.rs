@@ -14,7 +14,11 @@ use mad_proto::{
 };
 use rdma::{
     agent::{Discard, Received},
-    os::{cgroup::Cgroup, clock, memory::Kmalloc},
+    os::{
+        cgroup::Cgroup,
+        clock,
+        memory::{Kmalloc, NEVER_FAIL},
+    },
 };
 
 /// The most writes whose outcome is pending or unread.
@@ -36,57 +40,93 @@ const KEPT_ENTRIES: u32 = 1024;
 
 const HEAP: Kmalloc = Kmalloc(GFP_KERNEL_ACCOUNT);
 
-/// What a read returns after the header.
-pub(crate) enum Body {
-    Received(Received),
-    /// The header of a send that failed.
-    Failed(Header),
-}
-
-enum Content {
+/// What an entry is, and the memory in `bytes` that it counts for.
+pub(crate) enum Content {
     /// The write of a MAD with this header has not yet completed.
     Pending {
         tid: u64,
         class: u8,
         is_response: bool,
+        bytes: u32,
     },
-    Unread(Body),
-    /// A reader has taken the body, and may yet put it back.
-    Reading,
+    Received {
+        mad: Received,
+        budget: Budget,
+        bytes: u32,
+        since: Since,
+    },
+    /// The header of a send that failed.
+    Failed { mad: Header, since: Since },
 }
+
+/// When a record became unread, in milliseconds that wrap.
+type Since = u32;
 
 /// Which limit an entry counts against.
-#[derive(Clone, Copy)]
-enum Budget {
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Budget {
+    /// Requests on QP0.
+    Smi,
+    /// Requests on QP1.
+    Gsi,
     Owed,
-    Unsolicited(Qp),
 }
 
-struct Entry {
-    header: RecordHeader,
-    content: Content,
-    budget: Budget,
-    bytes: u32,
-    /// When it became unread, in milliseconds that wrap.
-    published: u32,
+impl Content {
+    #[inline(always)]
+    fn cost(&self) -> (Budget, u32) {
+        match *self {
+            Self::Pending { bytes, .. } => (Budget::Owed, bytes),
+            Self::Received { budget, bytes, .. } => (budget, bytes),
+            Self::Failed { .. } => (Budget::Owed, 0),
+        }
+    }
 }
 
-/// A record that a reader has taken. Give it back with [`Mailbox::finish`] or [`Mailbox::put_back`].
-pub(crate) struct Record {
-    pub(crate) handle: Handle,
+/// A pending send, or a record for a reader.
+pub(crate) struct Entry {
     pub(crate) header: RecordHeader,
-    pub(crate) body: Body,
+    pub(crate) content: Content,
+}
+
+const PAGE_OF_ENTRIES: usize = 32;
+static_assert!(size_of::<[Slot<Entry, 2>; PAGE_OF_ENTRIES]>() == 4096);
+
+/// What the entries of each budget occupy.
+#[derive(Default)]
+struct Usage {
+    bytes: [usize; 3],
+    owed: u32,
+}
+
+impl Usage {
+    #[inline(always)]
+    fn of(&mut self, budget: Budget) -> &mut usize {
+        #[expect(clippy::indexing_slicing, reason = "there is one for each budget")]
+        &mut self.bytes[budget as usize]
+    }
+
+    // Each entry is added once and subtracted once, so nothing wraps.
+    #[inline(always)]
+    fn add(&mut self, (budget, bytes): (Budget, u32)) {
+        self.owed = self.owed.wrapping_add((budget == Budget::Owed).into());
+        *self.of(budget) = self.of(budget).wrapping_add(bytes as usize);
+    }
+
+    #[inline(always)]
+    fn subtract(&mut self, (budget, bytes): (Budget, u32)) {
+        self.owed = self.owed.wrapping_sub((budget == Budget::Owed).into());
+        *self.of(budget) = self.of(budget).wrapping_sub(bytes as usize);
+    }
 }
 
 /// The entries of one file.
 pub(crate) struct Mailbox {
     /// Pending sends are keyed by TID and class.
-    entries: Table<Entry, Kmalloc, { 4096 / size_of::<Slot<Entry>>() }>,
+    entries: Table<Entry, Kmalloc, PAGE_OF_ENTRIES, 2>,
     unread: List,
     unread_count: u32,
-    owed: u32,
-    owed_bytes: usize,
-    unsolicited_bytes: [usize; 2],
+    usage: Usage,
     seed: u64,
     /// Pays for what is unread.
     cgroup: Option<Cgroup>,
@@ -98,9 +138,7 @@ impl Mailbox {
             entries: Table::new(),
             unread: List::EMPTY,
             unread_count: 0,
-            owed: 0,
-            owed_bytes: 0,
-            unsolicited_bytes: [0; 2],
+            usage: Usage::default(),
             seed,
             cgroup,
         }
@@ -113,77 +151,75 @@ impl Mailbox {
 
     /// How many records are unread, and for how long the oldest has been.
     pub(crate) fn backlog(&self) -> (u32, Millis) {
-        let oldest = self
-            .unread
-            .front()
-            .and_then(|index| self.entries.get(index));
-        let age = oldest.map_or(0, |entry| {
-            (clock::now() as u32).wrapping_sub(entry.published)
-        });
+        let oldest = (self.unread.front()).and_then(|index| self.entries.get(index));
+        let age = match oldest.map(|entry| &entry.content) {
+            Some(Content::Received { since, .. } | Content::Failed { since, .. }) => {
+                (clock::now() as Since).wrapping_sub(*since)
+            }
+            _ => 0,
+        };
         (self.unread_count, age.into())
     }
 
+    #[inline(always)]
+    fn key(&self, mad: &Header) -> u32 {
+        hash(self.seed, mad.tid.get(), mad.class.into())
+    }
+
+    /// Whether a send is pending that a response could not tell apart from a write of `mad`.
+    #[inline(always)]
+    pub(crate) fn has_twin(&self, header: &RecordHeader, mad: &Header) -> bool {
+        let is_twin = |entry: &Entry| {
+            matches!(entry.content, Content::Pending { tid, class, is_response, .. }
+                if tid == mad.tid.get()
+                    && (class, is_response) == (mad.class, mad.is_response())
+                    && (!is_response || entry.header.has_peer_of(header)))
+        };
+        self.usage.owed != 0 && self.entries.find(self.key(mad), is_twin).is_some()
+    }
+
     /// Takes the entry for a write of `len` bytes, whose MAD has the header `mad`.
-    ///
-    /// Unless it `may_repeat`, it is refused with `EEXIST` beside a pending send that a response
-    /// could not be told apart from.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn begin(
         &mut self,
         header: &RecordHeader,
         mad: &Header,
         len: usize,
-        may_repeat: bool,
     ) -> Result<Handle> {
-        let (tid, class, is_response) = (mad.tid.get(), mad.class, mad.is_response());
-        let key = hash(self.seed, tid, class.into());
-        let is_twin = |entry: &Entry| {
-            matches!(entry.content, Content::Pending { tid: t, class: c, is_response: r }
-                if (t, c, r) == (tid, class, is_response))
-                && (!is_response || entry.header.has_peer_of(header))
-        };
-        if !may_repeat && self.entries.find(key, is_twin).is_some() {
-            return Err(EEXIST);
-        } else if self.owed >= MAX_OWED || self.owed_bytes > MAX_OWED_BYTES {
+        if self.usage.owed >= MAX_OWED || *self.usage.of(Budget::Owed) > MAX_OWED_BYTES {
             return Err(ENOBUFS);
         }
         let content = Content::Pending {
-            tid,
-            class,
-            is_response,
+            tid: mad.tid.get(),
+            class: mad.class,
+            is_response: mad.is_response(),
+            bytes: len.saturating_add(PACKET_OVERHEAD).try_into()?,
         };
-        let index = self.add(
-            header,
-            content,
-            Budget::Owed,
-            len.saturating_add(PACKET_OVERHEAD),
-        )?;
-        self.entries.set_key(index, key);
-        Ok(self.entries.handle(index))
+        let handle = self.add(&HEAP, header, content).ok_or(ENOMEM)?;
+        self.entries.set_key(handle.index(), self.key(mad));
+        Ok(handle)
     }
 
     /// Ends a write that leaves nothing to read, unless its response has come.
-    #[inline]
     pub(crate) fn end(&mut self, handle: Handle) {
-        if let Some(index) = self.pending(handle) {
-            self.remove(index);
+        if self.is_pending(handle) {
+            self.remove(handle.index());
         }
     }
 
     /// Ends a write with a record of its `error`, unless its response has come.
     pub(crate) fn fail(&mut self, handle: Handle, mad: &Header, error: Error) {
-        let Some(index) = self.pending(handle) else {
-            return;
-        };
-        if let Some(entry) = self.entries.get_mut(index) {
-            entry.header.status = error.to_errno().unsigned_abs();
+        let (mad, since) = (*mad, clock::now() as Since);
+        if self.is_pending(handle) {
+            self.settle(handle.index(), Content::Failed { mad, since }, |header| {
+                header.status = error.to_errno().unsigned_abs();
+            });
         }
-        self.publish(index, Body::Failed(*mad), 0);
     }
 
     /// Queues a received message: in the entry of its `request` if it has one, and otherwise within
     /// the budget of its QP. Each packet lies in a `buffer` of the size of its port's largest MAD.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn receive(
         &mut self,
         header: &RecordHeader,
@@ -191,61 +227,49 @@ impl Mailbox {
         request: Option<Handle>,
         buffer: usize,
     ) -> Result<(), Discard> {
-        let packet = mad.packet_size();
-        // Segments repeat up to 64 bytes of headers.
-        let packets = match mad.size() > packet {
-            true => mad.size().div_ceil(packet.saturating_sub(64).max(1)),
-            false => 1,
+        let request = request.filter(|&handle| self.is_pending(handle));
+        let budget = match request {
+            Some(_) => Budget::Owed,
+            None if Qp::of(mad.mad().header.class) == Qp::Smi => Budget::Smi,
+            None => Budget::Gsi,
         };
-        let bytes = packets
-            .saturating_mul(buffer.saturating_add(PACKET_OVERHEAD))
-            .saturating_add(size_of::<Entry>());
-        let index = match request.and_then(|handle| self.pending(handle)) {
-            Some(index) => {
-                if self.owed_bytes.saturating_add(bytes) > UNCHARGED_BYTES {
-                    self.pay_for_response(index, &mad, packets)?;
-                }
-                self.entries
-                    .get_mut(index)
-                    .into_iter()
-                    .for_each(|entry| entry.header = *header);
-                index
-            }
-            None => {
-                let qp = Qp::of(mad.mad().header.class);
-                if self.used(Budget::Unsolicited(qp)).saturating_add(bytes) > UNCHARGED_BYTES {
-                    self.pay_for_request(qp, &mad)?;
-                }
-                (self.add(header, Content::Reading, Budget::Unsolicited(qp), 0))
-                    .map_err(|_| Discard::NoMemory)?
-            }
-        };
-        self.publish(index, Body::Received(mad), bytes);
-        Ok(())
-    }
-
-    /// Charges a response, or ends its write with `ENOBUFS` if there is no room for it.
-    #[inline(never)]
-    fn pay_for_response(
-        &mut self,
-        index: u32,
-        mad: &Received,
-        packets: usize,
-    ) -> Result<(), Discard> {
-        if packets > 1 && self.owed_bytes > MAX_RESPONSE_BYTES {
-            self.fail(self.entries.handle(index), &mad.mad().header, ENOBUFS);
-            return Err(Discard::UnreadLimit);
+        let (bytes, since) = (footprint(&mad, buffer), clock::now() as Since);
+        if self.usage.of(budget).wrapping_add(bytes as usize) > UNCHARGED_BYTES {
+            self.pay(budget, &mad, request)?;
         }
-        self.cgroup.iter().for_each(|cgroup| mad.charge_to(cgroup));
+        let content = Content::Received {
+            mad,
+            budget,
+            bytes,
+            since,
+        };
+        match request {
+            Some(request) => self.settle(request.index(), content, |old| *old = *header),
+            None => {
+                let handle = self.add(&HEAP, header, content).ok_or(Discard::NoMemory)?;
+                self.publish(handle.index());
+            }
+        }
         Ok(())
     }
 
-    /// Charges a request, unless the file or its cgroup is full.
+    /// Charges a message, unless there is no room for it. Then its `request` ends with `ENOBUFS`.
     #[inline(never)]
-    fn pay_for_request(&mut self, qp: Qp, mad: &Received) -> Result<(), Discard> {
-        let limit = MAX_UNSOLICITED_BYTES.get(qp as usize).copied().unwrap_or(0);
-        let is_overdrawn = |cgroup: &Cgroup| cgroup.is_over_by(MAX_OVERDRAFT);
-        if *self.used(Budget::Unsolicited(qp)) >= limit || self.cgroup.iter().any(is_overdrawn) {
+    fn pay(
+        &mut self,
+        budget: Budget,
+        mad: &Received,
+        request: Option<Handle>,
+    ) -> Result<(), Discard> {
+        let used = *self.usage.of(budget);
+        let is_full = match MAX_UNSOLICITED_BYTES.get(budget as usize) {
+            Some(&limit) => {
+                used >= limit || (self.cgroup.iter()).any(|cgroup| cgroup.is_over_by(MAX_OVERDRAFT))
+            }
+            None => mad.size() > mad.packet_size() && used > MAX_RESPONSE_BYTES,
+        };
+        if is_full {
+            request.inspect(|&request| self.fail(request, &mad.mad().header, ENOBUFS));
             return Err(Discard::UnreadLimit);
         }
         self.cgroup.iter().for_each(|cgroup| mad.charge_to(cgroup));
@@ -253,109 +277,87 @@ impl Mailbox {
     }
 
     /// Takes the first unread record.
-    #[inline]
-    pub(crate) fn take(&mut self) -> Option<Record> {
+    #[inline(always)]
+    pub(crate) fn take(&mut self) -> Option<Entry> {
         let index = self.entries.pop_front(&mut self.unread, Lane::Queue)?;
         self.unread_count = self.unread_count.wrapping_sub(1);
-        let handle = self.entries.handle(index);
-        let entry = self.entries.get_mut(index)?;
-        let Content::Unread(body) = core::mem::replace(&mut entry.content, Content::Reading) else {
-            return None;
-        };
-        let header = entry.header;
-        Some(Record {
-            handle,
-            header,
-            body,
-        })
-    }
-
-    /// Frees the entry of a record that has been read.
-    #[inline]
-    pub(crate) fn finish(&mut self, handle: Handle) {
-        if let Some(index) = self.entries.index(handle) {
-            self.remove(index);
-        }
+        self.remove(index)
     }
 
     /// Makes a record that could not be read the first again.
-    pub(crate) fn put_back(&mut self, record: Record) -> Option<()> {
-        let index = self.entries.index(record.handle)?;
-        self.entries.get_mut(index)?.content = Content::Unread(record.body);
-        self.unread_count = self.unread_count.wrapping_add(1);
-        self.entries
-            .push_front(&mut self.unread, Lane::Queue, index);
-        Some(())
-    }
-
-    #[inline]
-    fn pending(&self, handle: Handle) -> Option<u32> {
-        let index = self.entries.index(handle)?;
-        matches!(self.entries.get(index)?.content, Content::Pending { .. }).then_some(index)
-    }
-
-    #[inline]
-    fn used(&mut self, budget: Budget) -> &mut usize {
-        let [smi, gsi] = &mut self.unsolicited_bytes;
-        match budget {
-            Budget::Owed => &mut self.owed_bytes,
-            Budget::Unsolicited(Qp::Smi) => smi,
-            Budget::Unsolicited(Qp::Gsi) => gsi,
+    #[cold]
+    pub(crate) fn put_back(&mut self, record: Entry) {
+        // Another entry has seldom taken its room, and then it must not be lost for want of a page.
+        let heap = Kmalloc(HEAP.0 | NEVER_FAIL);
+        if let Some(handle) = self.add(&heap, &record.header, record.content) {
+            self.unread_count = self.unread_count.wrapping_add(1);
+            (self.entries).push_front(&mut self.unread, Lane::Queue, handle.index());
         }
     }
 
     #[inline(always)]
-    fn add(
-        &mut self,
-        header: &RecordHeader,
-        content: Content,
-        budget: Budget,
-        bytes: usize,
-    ) -> Result<u32> {
-        self.entries.reserve(&HEAP).map_err(|_| ENOMEM)?;
-        let entry = Entry {
+    fn is_pending(&self, handle: Handle) -> bool {
+        (self.entries.resolve(handle)).is_some_and(|e| matches!(e.content, Content::Pending { .. }))
+    }
+
+    #[inline(always)]
+    fn add(&mut self, heap: &Kmalloc, header: &RecordHeader, content: Content) -> Option<Handle> {
+        self.entries.reserve(heap).ok()?;
+        let cost = content.cost();
+        let build = |content| Entry {
             header: *header,
             content,
-            budget,
-            bytes: bytes.try_into()?,
-            published: 0,
         };
-        let index = self.entries.insert(entry).map_err(|_| ENOMEM)?;
-        self.owed = self
-            .owed
-            .saturating_add(matches!(budget, Budget::Owed).into());
-        let used = self.used(budget);
-        *used = used.saturating_add(bytes);
-        Ok(index)
+        let handle = self.entries.insert_with(content, build).ok()?;
+        self.usage.add(cost);
+        Some(handle)
     }
 
-    /// Makes an entry the last unread record, which occupies `bytes`.
-    #[inline]
-    fn publish(&mut self, index: u32, body: Body, bytes: usize) -> Option<()> {
-        self.entries.clear_key(index);
-        let entry = self.entries.get_mut(index)?;
-        entry.content = Content::Unread(body);
-        entry.published = clock::now() as u32;
-        self.unread_count = self.unread_count.wrapping_add(1);
-        let before = core::mem::replace(&mut entry.bytes, bytes as u32) as usize;
-        let budget = entry.budget;
-        let used = self.used(budget);
-        *used = used.saturating_sub(before).saturating_add(bytes);
-        self.entries.push_back(&mut self.unread, Lane::Queue, index);
-        Some(())
-    }
-
-    #[inline]
-    fn remove(&mut self, index: u32) -> Option<()> {
-        let Entry { budget, bytes, .. } = self.entries.remove(index)?;
-        self.owed = self
-            .owed
-            .saturating_sub(matches!(budget, Budget::Owed).into());
-        let used = self.used(budget);
-        *used = used.saturating_sub(bytes as usize);
-        if self.entries.capacity() > KEPT_ENTRIES {
-            self.entries.take_pages();
+    /// Turns a pending send into the last unread record.
+    #[inline(always)]
+    fn settle(&mut self, index: u32, content: Content, amend: impl FnOnce(&mut RecordHeader)) {
+        if let Some(entry) = self.entries.get_mut(index) {
+            self.usage.subtract(entry.content.cost());
+            self.usage.add(content.cost());
+            entry.content = content;
+            amend(&mut entry.header);
+            self.entries.clear_key(index);
+            self.publish(index);
         }
-        Some(())
     }
+
+    #[inline(always)]
+    fn publish(&mut self, index: u32) {
+        self.unread_count = self.unread_count.wrapping_add(1);
+        self.entries.push_back(&mut self.unread, Lane::Queue, index);
+    }
+
+    #[inline(always)]
+    fn remove(&mut self, index: u32) -> Option<Entry> {
+        self.usage.subtract(self.entries.get(index)?.content.cost());
+        match self.entries.capacity() > KEPT_ENTRIES && self.entries.len() == 1 {
+            true => self.remove_last(index),
+            false => self.entries.remove(index),
+        }
+    }
+
+    /// Also frees the pages that a burst has left behind.
+    #[cold]
+    fn remove_last(&mut self, index: u32) -> Option<Entry> {
+        let entry = self.entries.remove(index);
+        self.entries.take_pages();
+        entry
+    }
+}
+
+/// The memory that a message and its entry occupy, roughly.
+#[inline(always)]
+fn footprint(mad: &Received, buffer: usize) -> u32 {
+    let packet = mad.packet_size();
+    let mut bytes = buffer.wrapping_add(PACKET_OVERHEAD);
+    if mad.size() > packet {
+        // Segments repeat up to 64 bytes of headers.
+        bytes = bytes.saturating_mul(mad.size().div_ceil(packet.saturating_sub(64).max(1)));
+    }
+    bytes.wrapping_add(size_of::<Entry>()) as u32
 }

@@ -5,7 +5,7 @@
 use crate::{
     abi::RecordHeader,
     file::Shared,
-    mailbox::{Body, Record},
+    mailbox::{Content, Entry},
 };
 use kernel::prelude::*;
 use mad_proto::wire::Header;
@@ -39,12 +39,13 @@ impl Shared {
     }
 
     #[cold]
-    pub(crate) fn trace_read(&self, record: &Record) {
-        match &record.body {
-            Body::Received(mad) => {
+    pub(crate) fn trace_read(&self, record: &Entry) {
+        match &record.content {
+            Content::Received { mad, .. } => {
                 self.trace(Event::ReadReceived, &record.header, &mad.mad().header)
             }
-            Body::Failed(mad) => self.trace(Event::ReadFailed, &record.header, mad),
+            Content::Failed { mad, .. } => self.trace(Event::ReadFailed, &record.header, mad),
+            Content::Pending { .. } => {}
         }
     }
 

@@ -4,100 +4,82 @@
 
 use crate::{
     file::Shared,
-    mailbox::{Body, Record},
+    mailbox::{Content, Entry},
 };
 use kernel::{prelude::*, uaccess::UserSliceWriter};
-use mad_proto::{store::Handle, wire::MAD_SIZE};
+use mad_proto::wire::MAD_SIZE;
+use rdma::agent::Received;
 
 impl Shared {
     /// Reads one record.
-    #[inline]
     pub(crate) fn read(&self, to: UserSliceWriter, may_block: bool) -> Result<usize> {
-        let mut last = None;
-        let result = self.read_next(to, may_block, &mut last);
-        self.finish_read(last);
-        result
-    }
-
-    /// Reads one record of several. `last` names the one before, and then this one: its entry is
-    /// freed by the next call, or by [`Self::finish_read`].
-    #[inline]
-    pub(crate) fn read_next(
-        &self,
-        to: UserSliceWriter,
-        may_block: bool,
-        last: &mut Option<Handle>,
-    ) -> Result<usize> {
         if to.len() < self.header_size() {
             return Err(EINVAL);
         }
         let mut state = self.state.lock();
-        last.take()
-            .into_iter()
-            .for_each(|handle| state.mailbox.finish(handle));
-        let record = loop {
-            if state.is_shut {
-                return Err(EIO);
-            } else if let Some(record) = state.mailbox.take() {
-                break record;
-            } else if !may_block {
+        while !state.mailbox.has_unread() && !state.is_shut {
+            if !may_block {
                 return Err(EAGAIN);
             } else if self.readable.wait_interruptible(&mut state) {
                 return Err(ERESTARTSYS);
             }
-        };
+        }
+        if state.is_shut {
+            return Err(EIO);
+        }
+        let record = state.mailbox.take().ok_or(EIO)?;
         drop(state);
+        // The first agent may have fixed the size of headers while this waited.
         let result = copy_out(&record, self.header_size(), to);
-        if crate::observe::is_on() && result.is_ok() {
+        if result.is_err() {
+            self.with_mailbox(|state| state.mailbox.put_back(record));
+        } else if crate::observe::is_on() {
             self.trace_read(&record);
         }
-        match result {
-            Ok(_) => *last = Some(record.handle),
-            Err(_) => drop(self.with_mailbox(|state| state.mailbox.put_back(record))),
-        }
         result
-    }
-
-    #[inline]
-    pub(crate) fn finish_read(&self, last: Option<Handle>) {
-        if let Some(handle) = last {
-            self.state.lock().mailbox.finish(handle);
-        }
     }
 }
 
 /// Copies a record to the user. If only its first packet fits, copies that and gives `ENOSPC`: the
 /// header's length then tells the reader how much room to come back with.
-#[inline]
-fn copy_out(record: &Record, header_size: usize, mut to: UserSliceWriter) -> Result<usize> {
-    let (len, first) = match &record.body {
-        Body::Failed(mad) => (size_of_val(mad), size_of_val(mad)),
-        Body::Received(mad) => (mad.size(), mad.size().min(mad.packet_size())),
+#[inline(always)]
+fn copy_out(record: &Entry, header_size: usize, mut to: UserSliceWriter) -> Result<usize> {
+    let first = match &record.content {
+        Content::Received { mad, .. } => mad.first_packet(),
+        Content::Failed { mad, .. } => mad.as_bytes(),
+        Content::Pending { .. } => return Err(EIO),
     };
-    let room = to
-        .len()
-        .checked_sub(header_size)
-        .filter(|&room| room >= first)
-        .ok_or(EINVAL)?;
+    let mut count = header_size.wrapping_add(first.len());
+    if to.len() < count {
+        return Err(EINVAL);
+    }
     let header = record.header.as_bytes();
     write(&mut to, header.get(..header_size).unwrap_or(header))?;
-    match &record.body {
-        Body::Failed(mad) => to.write_slice(mad.as_bytes())?,
-        Body::Received(mad) => {
-            for piece in mad.pieces() {
-                write(&mut to, piece)?;
-                if room < len {
-                    return Err(ENOSPC);
-                }
-            }
+    write(&mut to, first)?;
+    if let Content::Received { mad, .. } = &record.content {
+        if mad.size() > first.len() {
+            copy_rest(mad, to)?;
+            count = header_size.saturating_add(mad.size());
         }
     }
-    Ok(header_size.saturating_add(len))
+    Ok(count)
+}
+
+/// Copies what follows the first packet of a message.
+#[inline(never)]
+fn copy_rest(mad: &Received, mut to: UserSliceWriter) -> Result {
+    if to.len() < mad.size().saturating_sub(mad.packet_size()) {
+        return Err(ENOSPC);
+    }
+    mad.pieces()
+        .skip(1)
+        .try_for_each(|piece| write(&mut to, piece))
 }
 
 /// A copy of a size known at build time is spared the run-time check of the object's bounds.
 #[inline(always)]
 fn write(to: &mut UserSliceWriter, bytes: &[u8]) -> Result {
+    #[inline(always)]
     fn exactly<const N: usize>(to: &mut UserSliceWriter, bytes: &[u8]) -> Option<Result> {
         Some(to.write(<&[u8; N]>::try_from(bytes).ok()?))
     }

@@ -4,38 +4,31 @@
 
 use crate::{
     abi::{RecordHeader, LONG_HEADER, SHORT_HEADER},
-    file::{Postman, Shared, MAX_AGENTS},
+    file::{Postman, Shared, State, MAX_AGENTS},
 };
-use kernel::{prelude::*, sync::Arc, uaccess::UserSliceReader};
+use core::mem::MaybeUninit;
+use kernel::{
+    prelude::*,
+    sync::{Arc, MutexGuard},
+    uaccess::UserSliceReader,
+};
 use mad_proto::{
     rmpp::MAX_PAYLOAD,
     store::Handle,
-    wire::{class, Header, RmppHeader, HEADER_SIZE, RMPP_HEADER_SIZE},
+    wire::{class, Mad, RmppHeader, HEADER_SIZE, MAD_SIZE, RMPP_HEADER_SIZE},
 };
 use rdma::{
-    address::Ah,
-    agent::{Agent, Discard, Shape},
-    os::{get_nospec, lease::Lease},
+    address::{Ah, Datagram},
+    agent::{Agent, Discard, Outgoing, Shape},
+    os::{get_nospec, lease::Lease, user::read_padded},
 };
-use zerocopy::FromZeros;
-use zerocopy_derive::Immutable;
 
-/// The part of a write that decides what becomes of it.
-#[derive(FromBytes, Immutable, IntoBytes)]
-#[repr(C, packed)]
-struct Start {
-    header: RecordHeader,
-    mad: Header,
-    rmpp: RmppHeader,
-}
-
-/// A write that has been accepted so far.
+/// The start of a write, padded with zeros. That is all of it, but for RMPP and OPA.
+#[derive(FromBytes, IntoBytes)]
+#[repr(C)]
 struct Write {
     header: RecordHeader,
-    mad: Header,
-    rmpp: RmppHeader,
-    /// The length of the whole MAD or message.
-    len: usize,
+    mad: Mad,
 }
 
 /// What a write needs from its file.
@@ -47,138 +40,156 @@ struct Admission {
 }
 
 impl Write {
-    #[inline]
-    fn read(from: &mut UserSliceReader, header_size: usize) -> Result<Self> {
-        let len = from
-            .len()
-            .checked_sub(header_size)
-            .filter(|&len| len >= RMPP_HEADER_SIZE)
-            .ok_or(EINVAL)?;
-        let mut start = Start::new_zeroed();
-        if header_size == LONG_HEADER {
-            start = zerocopy::transmute!(from.read::<[u8; size_of::<Start>()]>()?);
-        } else {
-            let bytes = start.as_mut_bytes();
-            from.read_slice(bytes.get_mut(..SHORT_HEADER).ok_or(EINVAL)?)?;
-            from.read_slice(bytes.get_mut(LONG_HEADER..).ok_or(EINVAL)?)?;
-        }
-        let Start { header, mad, rmpp } = start;
-        match header.id as usize {
-            0..MAX_AGENTS => Ok(Self {
-                header,
-                mad,
-                rmpp,
-                len,
-            }),
-            _ => Err(EINVAL),
-        }
+    /// Makes room for the fields that a short header lacks.
+    #[cold]
+    fn widen_header(&mut self) {
+        let bytes = self.as_mut_bytes();
+        bytes.copy_within(SHORT_HEADER..const { SHORT_HEADER + MAD_SIZE }, LONG_HEADER);
+        (self.header.pkey_index, self.header.reserved) = (0, [0; 6]);
     }
 
-    #[inline]
-    fn is_rmpp(&self) -> bool {
-        self.rmpp.is_active() && class::has_rmpp(self.mad.class)
+    /// Gives a request the TID that brings its response to `agent`.
+    #[inline(always)]
+    fn sign(&mut self, agent: &Agent<Postman>) {
+        if !self.mad.header.is_response() {
+            self.mad.header.set_agent_id(agent.endpoint().id());
+        }
     }
 }
 
 impl Shared {
     /// Sends one record.
-    #[inline]
     pub(crate) fn write(&self, mut from: UserSliceReader) -> Result<usize> {
-        let count = from.len();
-        let mut write = Write::read(&mut from, self.header_size())?;
-        let admission = self.admit(&mut write)?;
-        if crate::observe::is_on() {
-            self.trace_write(&write.header, &write.mad);
+        let (count, header_size) = (from.len(), self.header_size());
+        if count < header_size.wrapping_add(RMPP_HEADER_SIZE) {
+            return Err(EINVAL);
         }
-        let entry = admission.entry;
-        (self.send(&write, admission, from))
-            .inspect_err(|_| self.state.lock().mailbox.end(entry))?;
+        let mut place = MaybeUninit::uninit();
+        let write: &mut Write = read_padded(from.clone_reader(), &mut place)?;
+        if header_size != LONG_HEADER {
+            write.widen_header();
+        }
+        if write.header.id as usize >= MAX_AGENTS {
+            return Err(EINVAL);
+        }
+        from.skip(header_size)?;
+        match self.send_datagram(write, from.len()) {
+            Some(result) => result?,
+            None => self.post(write, from)?,
+        }
         Ok(count)
     }
 
+    /// Sends a MAD whose end nobody would hear of, if the MAD layer can do so without a buffer.
+    #[inline(always)]
+    fn send_datagram(&self, write: &mut Write, len: usize) -> Option<Result> {
+        let (header, class) = (&write.header, write.mad.header.class);
+        if header.timeout_ms != 0
+            || !(class::data_offset(class)..=MAD_SIZE).contains(&len)
+            || write.mad.is_rmpp()
+            || crate::observe::is_on()
+        {
+            return None;
+        }
+        let to = Datagram::to(&header.address(), header.qp.get(), header.pkey_index)?;
+        let mut guard = self.state.lock();
+        let state = &mut *guard;
+        let registered = get_nospec(&mut state.agents, header.id as usize)?.as_ref()?;
+        write.sign(&registered.agent);
+        if state.reports_send_errors || state.mailbox.has_twin(&write.header, &write.mad.header) {
+            return None;
+        }
+        if registered.has_rmpp && class::has_rmpp(class) {
+            write.mad.rmpp = RmppHeader::default();
+        }
+        let agent = registered.agent.clone();
+        drop(guard);
+        let result = agent.endpoint().send_datagram(&to, &write.mad);
+        result
+    }
+
+    /// Posts the MAD or message that `from` has whole.
+    #[inline(never)]
+    fn post(&self, write: &mut Write, from: UserSliceReader) -> Result {
+        let admission = self.admit(write, from.len())?;
+        if crate::observe::is_on() {
+            self.trace_write(&write.header, &write.mad.header);
+        }
+        let entry = admission.entry;
+        (self.send(write, admission, from)).inspect_err(|_| self.state.lock().mailbox.end(entry))
+    }
+
     /// Finds the write's agent, completes its TID, and takes its entry in the mailbox.
-    #[inline]
-    fn admit(&self, write: &mut Write) -> Result<Admission> {
-        let mut is_flushed = false;
-        loop {
-            let mut guard = self.state.lock();
-            let state = &mut *guard;
-            let registered = get_nospec(&mut state.agents, write.header.id as usize);
-            let registered = registered.and_then(|slot| slot.as_ref()).ok_or(EIO)?;
-            let (agent, has_rmpp) = (registered.agent.clone(), registered.has_rmpp);
-            if write.len > MAX_PAYLOAD.saturating_add(class::data_offset(write.mad.class)) {
-                return Err(if has_rmpp && write.is_rmpp() {
-                    EMSGSIZE
-                } else {
-                    EINVAL
-                });
-            }
-            if !write.mad.is_response() {
-                write.mad.set_agent_id(agent.endpoint().id());
-            }
-            // The packets of a transfer that userspace runs all have one TID.
-            let may_repeat = write.is_rmpp() && !has_rmpp;
-            match state
-                .mailbox
-                .begin(&write.header, &write.mad, write.len, may_repeat)
-            {
-                Ok(entry) => {
-                    let ah = registered.handles.get(&write.header.address());
-                    return Ok(Admission {
-                        entry,
-                        agent,
-                        has_rmpp,
-                        ah,
-                    });
-                }
-                Err(error) if error == ENOBUFS => {
-                    drop(guard);
-                    agent.endpoint().count_discard(Discard::SendLimit);
-                    return Err(error);
-                }
-                Err(error) if error != EEXIST => return Err(error),
-                Err(_) if is_flushed => return Err(EINVAL),
-                Err(_) => {
-                    // The earlier send may be long gone, with only its completion outstanding.
-                    drop(guard);
-                    agent.flush_completions();
-                    is_flushed = true;
-                }
-            }
+    #[inline(always)]
+    fn admit(&self, write: &mut Write, len: usize) -> Result<Admission> {
+        let mut guard = self.state.lock();
+        let state = &mut *guard;
+        let registered = get_nospec(&mut state.agents, write.header.id as usize);
+        let registered = registered.and_then(|slot| slot.as_ref()).ok_or(EIO)?;
+        let (agent, has_rmpp) = (registered.agent.clone(), registered.has_rmpp);
+        let ah = registered.handles.get(&write.header.address());
+        if len > MAX_PAYLOAD.wrapping_add(class::data_offset(write.mad.header.class)) {
+            let is_message = has_rmpp && write.mad.is_rmpp();
+            return Err(if is_message { EMSGSIZE } else { EINVAL });
+        }
+        write.sign(&agent);
+        let (header, mad) = (&write.header, &write.mad);
+        // The packets of a transfer that userspace runs all have one TID.
+        if (has_rmpp || !mad.is_rmpp()) && state.mailbox.has_twin(header, &mad.header) {
+            drop(guard);
+            guard = self.outwait_twin(write, &agent)?;
+        }
+        let entry = guard.mailbox.begin(header, &mad.header, len);
+        drop(guard);
+        if entry == Err(ENOBUFS) {
+            agent.endpoint().count_discard(Discard::SendLimit);
+        }
+        Ok(Admission {
+            entry: entry?,
+            agent,
+            has_rmpp,
+            ah,
+        })
+    }
+
+    /// The twin of a write may be long gone, with only its completion outstanding.
+    #[cold]
+    fn outwait_twin(&self, write: &Write, agent: &Agent<Postman>) -> Result<MutexGuard<'_, State>> {
+        agent.flush_completions();
+        let state = self.state.lock();
+        match state.mailbox.has_twin(&write.header, &write.mad.header) {
+            true => Err(EINVAL),
+            false => Ok(state),
         }
     }
 
-    #[inline]
-    fn send(&self, write: &Write, admission: Admission, mut from: UserSliceReader) -> Result {
+    #[inline(always)]
+    fn send(&self, write: &mut Write, admission: Admission, from: UserSliceReader) -> Result {
         let ah = admission
             .ah
             .map_or_else(|| self.make_ah(write, &admission.agent), Ok)?;
-        let header_len = class::data_offset(write.mad.class);
-        // With kernel RMPP the RMPP header is the MAD layer's to fill, or stays zero.
-        let owns_rmpp_header = admission.has_rmpp && class::has_rmpp(write.mad.class);
+        let header_len = class::data_offset(write.mad.header.class);
         let mut message = admission.agent.endpoint().create(&Shape {
             qp: write.header.qp.get(),
             pkey_index: write.header.pkey_index,
-            base_version: write.mad.base_version,
-            rmpp: owns_rmpp_header && write.is_rmpp(),
+            base_version: write.mad.header.base_version,
+            rmpp: admission.has_rmpp && write.mad.is_rmpp(),
             header_len,
-            data_len: write.len.checked_sub(header_len).ok_or(EINVAL)?,
+            data_len: from.len().checked_sub(header_len).ok_or(EINVAL)?,
             accounted: true,
         })?;
-        *message.header() = write.mad;
-        let (start, rest) = message
-            .bytes()
-            .split_at_mut_checked(RMPP_HEADER_SIZE)
-            .ok_or(EINVAL)?;
-        if !owns_rmpp_header {
-            start
-                .get_mut(HEADER_SIZE..)
+        let bytes = message.bytes();
+        // With kernel RMPP the RMPP header is the MAD layer's to fill, or stays zero.
+        if admission.has_rmpp && class::has_rmpp(write.mad.header.class) {
+            write.mad.rmpp = bytes
+                .get(HEADER_SIZE..)
+                .and_then(|rest| RmppHeader::read_from_prefix(rest).ok())
                 .ok_or(EINVAL)?
-                .copy_from_slice(write.rmpp.as_bytes());
+                .0;
         }
-        from.read_slice(rest)?;
-        if !from.is_empty() {
-            message.fill_segments(|segment| from.read_slice(segment))?;
+        match Mad::mut_from_bytes(bytes) {
+            Ok(mad) => mad.copy_from(&write.mad),
+            Err(_) => fill(&mut message, &write.mad, from)?,
         }
         message.set_timeout(write.header.timeout_ms, write.header.retries);
         message.post(ah, admission.entry.into())
@@ -196,5 +207,20 @@ impl Shared {
         drop(state);
         drop(replaced);
         Ok(ah)
+    }
+}
+
+/// Fills a message of another size than a plain MAD: from its `start`, and then from the user.
+#[inline(never)]
+fn fill(message: &mut Outgoing<'_>, start: &Mad, mut from: UserSliceReader) -> Result {
+    let bytes = message.bytes();
+    let known = bytes.len().min(MAD_SIZE);
+    let (first, rest) = bytes.split_at_mut_checked(known).ok_or(EINVAL)?;
+    first.copy_from_slice(start.as_bytes().get(..known).ok_or(EINVAL)?);
+    from.skip(known)?;
+    from.read_slice(rest)?;
+    match from.is_empty() {
+        true => Ok(()),
+        false => message.fill_segments(|segment| from.read_slice(segment)),
     }
 }

@@ -159,8 +159,8 @@ unsafe extern "C" fn ib_create_send_mad(
     };
     // SAFETY: The caller vouches for the agent.
     let agent = unsafe { borrow(agent) };
-    let buffer = SendBuffer::new(&agent, &order, flags_from_gfp(gfp));
-    buffer.map_or_else(Error::to_ptr, |buffer| KBox::into_raw(buffer).cast())
+    let buffer = SendBuffer::create(&agent, &order, flags_from_gfp(gfp));
+    buffer.map_or_else(Error::to_ptr, |buffer| buffer.as_ptr().cast())
 }
 
 /// # Safety
@@ -168,8 +168,8 @@ unsafe extern "C" fn ib_create_send_mad(
 /// `buffer` must come from `ib_create_send_mad`, and not be posted.
 #[no_mangle]
 unsafe extern "C" fn ib_free_send_mad(buffer: *mut sys::ib_mad_send_buf) {
-    // SAFETY: The caller gives back the box that `ib_create_send_mad` made.
-    drop(unsafe { KBox::from_raw(buffer.cast::<SendBuffer>()) });
+    // SAFETY: The caller gives back what `ib_create_send_mad` made.
+    unsafe { SendBuffer::destroy(buffer.cast()) };
 }
 
 /// # Safety

@@ -37,6 +37,7 @@ static ib_mad_ext: sys::ib_mad_ext_ops = sys::ib_mad_ext_ops {
     set_send_policy: Some(set_send_policy),
     flush_completions: Some(flush_completions),
     count_drop: Some(count_drop),
+    send_datagram: Some(send_datagram),
 };
 
 fn policy_of(flags: u32, deadline_ms: u32) -> Policy {
@@ -177,4 +178,17 @@ unsafe extern "C" fn count_drop(agent: *mut sys::ib_mad_agent, why: sys::ib_mad_
         _ => Reason::NoMemory,
     };
     agent.qp.count_drop(agent.id(), reason);
+}
+
+/// # Safety
+///
+/// `agent` must be alive, and the other two valid to read.
+unsafe extern "C" fn send_datagram(
+    agent: *mut sys::ib_mad_agent,
+    to: *const sys::ib_mad_datagram_addr,
+    mad: *const sys::ib_mad,
+) -> c_int {
+    // SAFETY: The caller vouches for all three. `Datagram` and `Mad` have the layouts of these.
+    let (agent, to, mad) = unsafe { (borrow(agent), &*to.cast(), &*mad.cast()) };
+    (agent.send_datagram(to, mad)).map_or_else(Error::to_errno, |()| 0)
 }

@@ -73,10 +73,9 @@ unsafe extern "C" fn ib_mad_init() -> c_int {
     }
     from_result(|| {
         let control = ctl::create()?;
-        let client =
-            packet::create_caches().and_then(|()| Registration::new(Depths { send, receive }));
-        // SAFETY: Without a client, no packet has been made.
-        let client = client.inspect_err(|_| unsafe { packet::destroy_caches() })?;
+        let client = create_caches().and_then(|()| Registration::new(Depths { send, receive }));
+        // SAFETY: Without a client, no packet or buffer has been made.
+        let client = client.inspect_err(|_| unsafe { destroy_caches() })?;
         LAYER.lock().client = Some(client);
         LAYER.lock().control = Some(control);
         Ok(0)
@@ -94,5 +93,20 @@ unsafe extern "C" fn ib_mad_cleanup() {
     drop(client);
     *LAYER.lock() = Layer::new();
     // SAFETY: Every port is closed, and every module that could hold a packet has gone.
-    unsafe { packet::destroy_caches() };
+    unsafe { destroy_caches() };
+}
+
+fn create_caches() -> Result {
+    packet::create_caches()?;
+    send::BUFFERS.create(c"ib_mad_send_buf", size_of::<send::SendBuffer>())
+}
+
+/// # Safety
+///
+/// No packet or send buffer may exist or be made.
+unsafe fn destroy_caches() {
+    for cache in [&packet::PLAIN, &packet::LARGE, &send::BUFFERS] {
+        // SAFETY: Those are the caches' only objects.
+        unsafe { cache.destroy() };
+    }
 }

@@ -3,13 +3,16 @@
 //! `struct ib_mad_recv_wc`: a received packet, and the RMPP segments linked behind it.
 
 use crate::sys;
-use core::{mem::ManuallyDrop, ptr::NonNull};
+use core::{
+    mem::{ManuallyDrop, MaybeUninit},
+    ptr::NonNull,
+};
 use kernel::{bindings, container_of, prelude::*};
 use mad_proto::{
     rmpp::Message,
     wire::{Mad, MAD_SIZE, OPA_MAD_SIZE, OPA_VERSION},
 };
-use rdma::{address::Arrival, device::Port, os::memory::Cache};
+use rdma::{address::Arrival, device::Port, os::memory::Cache, verbs::Reception};
 
 /// What precedes the bytes of each packet.
 #[repr(C)]
@@ -22,26 +25,15 @@ struct Head {
     count: u32,
 }
 
-static PLAIN: Cache = Cache::new();
-static LARGE: Cache = Cache::new();
+pub(super) static PLAIN: Cache = Cache::new();
+pub(super) static LARGE: Cache = Cache::new();
 
 pub(super) fn create_caches() -> Result {
-    PLAIN.create(c"ib_mad_packet", const { size_of::<Head>() + MAD_SIZE })?;
-    LARGE.create(
+    PLAIN.create_unzeroed(c"ib_mad_packet", const { size_of::<Head>() + MAD_SIZE })?;
+    LARGE.create_unzeroed(
         c"ib_mad_opa_packet",
         const { size_of::<Head>() + OPA_MAD_SIZE },
     )
-}
-
-/// # Safety
-///
-/// No packet may exist or be made.
-pub(super) unsafe fn destroy_caches() {
-    // SAFETY: Packets are the caches' only objects.
-    unsafe {
-        PLAIN.destroy();
-        LARGE.destroy();
-    }
 }
 
 /// A received message.
@@ -57,13 +49,38 @@ unsafe impl Send for Packet {}
 
 impl Packet {
     /// Copies a packet that came to `port`, and pads it with zeros. May sleep.
-    #[inline]
     pub(crate) fn new(port: &Port, arrival: &Arrival, bytes: &[u8]) -> Result<Self> {
-        Self::allocate(port.mad_size(), arrival, bytes)
+        Self::copy(port.mad_size(), arrival, bytes)
     }
 
+    /// The same for one from the wire.
     #[inline(always)]
-    fn allocate(capacity: usize, arrival: &Arrival, bytes: &[u8]) -> Result<Self> {
+    pub(crate) fn receive(is_opa: bool, reception: &Reception<'_>) -> Result<Self> {
+        let arrive = |place: &mut _| reception.write_arrival(place);
+        // SAFETY: `arrive` initialises its place.
+        unsafe {
+            match is_opa {
+                false => Self::allocate(MAD_SIZE, reception.bytes, arrive),
+                true => Self::allocate(OPA_MAD_SIZE, reception.bytes, arrive),
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn copy(capacity: usize, arrival: &Arrival, bytes: &[u8]) -> Result<Self> {
+        // SAFETY: The closure initialises its place.
+        unsafe { Self::allocate(capacity, bytes, |place| _ = place.write(*arrival)) }
+    }
+
+    /// # Safety
+    ///
+    /// `arrive` must initialise its argument.
+    #[inline(always)]
+    unsafe fn allocate(
+        capacity: usize,
+        bytes: &[u8],
+        arrive: impl FnOnce(&mut MaybeUninit<Arrival>),
+    ) -> Result<Self> {
         let (cache, capacity) = match capacity {
             MAD_SIZE => (&PLAIN, MAD_SIZE),
             _ => (&LARGE, OPA_MAD_SIZE),
@@ -71,15 +88,22 @@ impl Packet {
         let len = bytes.len().min(capacity);
         let head = cache.allocate()?.cast::<Head>();
         // SAFETY: The object has room for a head and `capacity` bytes. Everything is written here,
-        // or by `readdress`.
+        // or by `describe`.
         unsafe {
             let (head, data) = (head.as_ptr(), head.add(1).cast::<u8>().as_ptr());
-            data.copy_from_nonoverlapping(bytes.as_ptr(), len);
-            if len < capacity {
-                data.add(len).write_bytes(0, capacity.saturating_sub(len));
+            match Mad::ref_from_bytes(bytes).map(Mad::quarters) {
+                Ok([a, b, c, d]) if len == capacity => {
+                    let data = data.cast::<[u8; MAD_SIZE / 4]>();
+                    data.write(*a);
+                    data.add(1).write(*b);
+                    data.add(2).write(*c);
+                    data.add(3).write(*d);
+                }
+                _ => {
+                    data.copy_from_nonoverlapping(bytes.as_ptr(), len);
+                    data.add(len).write_bytes(0, capacity.saturating_sub(len));
+                }
             }
-            (&raw mut (*head).capacity).write(capacity as u32);
-            (&raw mut (*head).count).write(1);
             let public = &raw mut (*head).public;
             let (list, own) = (
                 &raw mut (*public).rmpp_list,
@@ -94,15 +118,25 @@ impl Packet {
                 prev: list,
             });
             (&raw mut (*public).recv_buf.__bindgen_anon_1.mad).write(data.cast());
+            arrive(&mut *(&raw mut (*head).arrival).cast());
+            (&raw mut (*head).capacity).write(capacity as u32);
+            (&raw mut (*head).count).write(1);
         }
         let mut this = Self(head);
-        this.readdress(arrival, len);
+        this.describe(len);
         Ok(this)
     }
 
     /// Sets how the packet arrived, and its length if it is of the OPA kind, whose lengths vary.
-    #[inline(always)]
     pub(crate) fn readdress(&mut self, arrival: &Arrival, len: usize) {
+        // SAFETY: By the invariant the head is ours.
+        unsafe { (*self.0.as_ptr()).arrival = *arrival };
+        self.describe(len);
+    }
+
+    /// Fills in what C learns of the arrival and of the length.
+    #[inline(always)]
+    fn describe(&mut self, len: usize) {
         let head = self.0.as_ptr();
         // SAFETY: By the invariant the head is ours, and a base version follows it.
         unsafe {
@@ -111,13 +145,10 @@ impl Packet {
                 OPA_VERSION if capacity > MAD_SIZE => (capacity, len.min(capacity)),
                 _ => (MAD_SIZE, MAD_SIZE),
             };
-            (&raw mut (*head).arrival).write(*arrival);
-            let (wc, grh) = (*head).arrival.as_raw();
-            let grh = if arrival.is_local() {
-                core::ptr::null()
-            } else {
-                grh
-            };
+            let (wc, mut grh) = (*head).arrival.as_raw();
+            if (*head).arrival.is_local() {
+                grh = core::ptr::null();
+            }
             let public = &raw mut (*head).public;
             (&raw mut (*public).wc).write(wc.cast_mut());
             (&raw mut (*public).recv_buf.grh).write(grh.cast_mut());
@@ -195,7 +226,7 @@ impl Packet {
 
     /// Copies the whole message. May sleep.
     pub(crate) fn try_clone(&self) -> Result<Self> {
-        let clone = |from: &Self| Self::allocate(from.bytes().len(), from.arrival(), from.bytes());
+        let clone = |from: &Self| Self::copy(from.bytes().len(), from.arrival(), from.bytes());
         let mut copy = clone(self)?;
         for head in self.followers() {
             // A head that follows has no list of its own, and `clone` does not look for one.

@@ -2,7 +2,7 @@
 
 //! A send buffer between its post and its completion.
 
-use super::{observe, send::SendBuffer};
+use super::{observe, send::SendBuffer, Packet};
 use crate::{agent::Agent, local::Delivery, qp::Kernel, sys};
 use core::ptr::NonNull;
 use kernel::prelude::*;
@@ -12,12 +12,12 @@ use mad_proto::{
     redirect::Redirect,
     stats::Reason,
     store::Handle,
-    wire::{class, Header, Mad},
+    wire::{class, Header, Mad, MAD_SIZE},
 };
 use rdma::{
-    address::{Address, Ah, Arrival, Global},
+    address::{Address, Ah, Arrival, Datagram, Global},
     os::lease::Lease,
-    verbs::{SendQueue, Target},
+    verbs::{NoRoute, SendQueue, Target},
 };
 use zerocopy::FromBytes;
 
@@ -83,9 +83,9 @@ impl Posted {
         unsafe { core::slice::from_raw_parts(buffer.packet().cast(), buffer.wire_len.into()) }
     }
 
-    /// Describes a post that stays on this node.
+    /// Describes the post, all but its destination.
     #[inline]
-    pub(crate) fn prepare_local<'a>(&mut self, header: &'a Header) -> Request<'a> {
+    pub(crate) fn describe<'a>(&mut self, header: &'a Header) -> Request<'a> {
         let buffer = self.buffer();
         // SAFETY: By the invariant the client has finished with these fields.
         let (timeout_ms, retries) = unsafe {
@@ -107,17 +107,16 @@ impl Posted {
         }
     }
 
-    /// Describes a post that goes to the wire.
+    /// Adds the destination of a post that goes to the wire.
     #[inline]
-    pub(crate) fn prepare<'a>(&mut self, header: &'a Header) -> Result<Request<'a>> {
+    pub(crate) fn address(&self, request: &mut Request<'_>) -> Result {
         let ah = NonNull::new(self.ah()).ok_or(EINVAL)?;
-        let mut request = self.prepare_local(header);
         let is_answered = request.timeout_ms != 0 || request.layout.is_some();
-        if is_answered && header.class != class::SM_DIRECTED {
+        if is_answered && request.header.class != class::SM_DIRECTED {
             // SAFETY: By the invariant the address handle is alive.
             request.destination = unsafe { Ah::destination(ah.as_ptr()) };
         }
-        Ok(request)
+        Ok(())
     }
 
     /// Notes the engine's name for the post, for `ib_modify_mad` to find. A post that the engine
@@ -174,11 +173,14 @@ impl Posted {
     }
 
     /// Writes one packet to `slot`, and gives its length.
-    #[inline]
+    #[inline(always)]
     fn write(&self, packet: &Transmission, slot: &mut [u8]) -> Option<usize> {
         let (buffer, bytes) = (self.buffer(), self.bytes());
         let Some((layout, number)) = packet.segment else {
-            slot.get_mut(..bytes.len())?.copy_from_slice(bytes);
+            match bytes.len() {
+                MAD_SIZE => Mad::mut_from_prefix(slot).ok()?.0.copy_from(self.mad()),
+                len => slot.get_mut(..len)?.copy_from_slice(bytes),
+            }
             return Some(bytes.len());
         };
         let segments = buffer.segments.as_ref()?;
@@ -276,12 +278,29 @@ impl Wire {
             is_dead: false,
         }
     }
+
+    /// Sends a MAD of `agent` that has no buffer.
+    #[inline(always)]
+    pub(crate) fn send_datagram(
+        &mut self,
+        to: &Datagram,
+        agent: Handle,
+        mad: &Mad,
+    ) -> Result<Result, NoRoute> {
+        if self.is_dead {
+            return Ok(Err(EIO));
+        }
+        self.queue.post_datagram(to, agent.into(), |slot| {
+            Mad::mut_from_prefix(slot).ok()?.0.copy_from(mad);
+            Some(MAD_SIZE)
+        })
+    }
 }
 
 impl engine::Wire<Posted> for Wire {
     type Error = Error;
 
-    #[inline]
+    #[inline(always)]
     fn transmit(&mut self, buffer: &Posted, packet: Transmission) -> Result {
         if self.is_dead {
             return Err(EIO);
@@ -311,9 +330,9 @@ impl engine::Wire<Posted> for Wire {
     }
 }
 
-/// Runs the handlers that end a post. May sleep.
-#[inline]
-pub(crate) fn complete(completion: Completion<Kernel>) {
+/// Runs the handlers that end a post, first that for its `response`. May sleep.
+#[inline(always)]
+pub(crate) fn complete(completion: Completion<Kernel>, response: Option<Packet>) {
     let (status, vendor_err) = match completion.outcome {
         Outcome::Success => (sys::IB_WC_SUCCESS, 0),
         Outcome::TimedOut => (sys::IB_WC_RESP_TIMEOUT_ERR, 0),
@@ -324,6 +343,9 @@ pub(crate) fn complete(completion: Completion<Kernel>) {
         Outcome::Failed { status, vendor } => (status.into(), vendor),
     };
     let posted = core::mem::ManuallyDrop::new(completion.buffer);
+    if let Some(response) = response {
+        posted.agent().c.deliver(response, Some(&posted.share()));
+    }
     if observe::is_on() {
         observe::completed(
             posted.agent(),

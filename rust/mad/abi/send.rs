@@ -4,7 +4,10 @@
 
 use super::Reroute;
 use crate::{agent::Agent, local::Delivery, sys};
-use core::cell::{Cell, UnsafeCell};
+use core::{
+    cell::{Cell, UnsafeCell},
+    ptr::NonNull,
+};
 use kernel::{alloc::Flags, prelude::*};
 use mad_proto::{
     engine::Policy,
@@ -12,7 +15,12 @@ use mad_proto::{
     store::Handle,
     wire::{Mad, MAD_SIZE, OPA_MAD_SIZE, OPA_VERSION, RMPP_HEADER_SIZE},
 };
-use rdma::{agent::Outgoing, os::lease::Lease};
+use rdma::{
+    agent::Outgoing,
+    os::{lease::Lease, memory::Cache},
+};
+
+pub(super) static BUFFERS: Cache = Cache::new();
 
 /// The unit in which segments are allocated, and the most units in one group.
 const CHUNK: usize = 4096;
@@ -118,7 +126,11 @@ pub(super) struct Order {
 
 impl SendBuffer {
     #[inline]
-    pub(super) fn new(agent: &Lease<Agent>, order: &Order, flags: Flags) -> Result<KBox<Self>> {
+    pub(super) fn create(
+        agent: &Lease<Agent>,
+        order: &Order,
+        flags: Flags,
+    ) -> Result<NonNull<Self>> {
         let port = agent.qp.port();
         let is_opa = port.is_opa() && order.base_version == OPA_VERSION;
         let mad_size = if is_opa { OPA_MAD_SIZE } else { MAD_SIZE };
@@ -134,9 +146,10 @@ impl SendBuffer {
             _ => return Err(EINVAL),
         };
         let large = is_opa.then(|| KBox::zeroed(flags)).transpose()?;
-        let mut memory = KBox::<Self>::new_uninit(flags | __GFP_ZERO)?;
         agent.qp.reserve(flags)?;
-        let raw = memory.as_mut_ptr();
+        let memory = BUFFERS.allocate_with(flags | __GFP_ZERO);
+        let memory = memory.inspect_err(|_| agent.qp.unreserve())?.cast::<Self>();
+        let raw = memory.as_ptr();
         // SAFETY: The memory is ours. Zero is valid for `public`, `handle` and `plain`, and every
         // other field is written here. Building the value first would zero and copy it again.
         let this = unsafe {
@@ -150,7 +163,7 @@ impl SendBuffer {
             (*raw).wire_len = if is_opa { len.min(mad_size) } else { mad_size } as u16;
             (*raw).header_len = order.header_len as u16;
             (*raw).exit_port = Cell::new(port.number() as u8);
-            memory.assume_init()
+            memory.as_ref()
         };
 
         // SAFETY: Nothing else knows the buffer yet.
@@ -164,7 +177,24 @@ impl SendBuffer {
             (mad.rmpp.version, mad.rmpp.kind) = (rmpp::VERSION, rmpp::kind::DATA);
             mad.rmpp.flags = rmpp::flag::ACTIVE;
         }
-        Ok(this)
+        Ok(memory)
+    }
+
+    /// # Safety
+    ///
+    /// `this` must come from [`Self::create`], and not be used again.
+    #[inline]
+    pub(super) unsafe fn destroy(this: *mut Self) {
+        // SAFETY: The caller gives the buffer up. Its lease goes last, so that the memory is back
+        // in the cache before the agent, and with it the module, can go.
+        unsafe {
+            let agent = (&raw const (*this).agent).read();
+            (&raw mut (*this).extras).drop_in_place();
+            (&raw mut (*this).segments).drop_in_place();
+            (&raw mut (*this).large).drop_in_place();
+            kernel::bindings::kfree(this.cast());
+            agent.qp.unreserve();
+        }
     }
 
     /// The packet. It has room for a `Mad`, for `wire_len` and for `header_len` bytes.
@@ -174,13 +204,6 @@ impl SendBuffer {
             Some(large) => large.get().cast(),
             None => self.plain.get(),
         }
-    }
-}
-
-impl Drop for SendBuffer {
-    #[inline]
-    fn drop(&mut self) {
-        self.agent.qp.unreserve();
     }
 }
 

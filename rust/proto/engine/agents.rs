@@ -75,8 +75,17 @@ pub(super) struct Agent<C> {
     pub(super) counters: Counters,
 }
 
+impl<C> Agent<C> {
+    #[inline]
+    pub(super) fn takes_responses_to(&self, id: u32) -> bool {
+        self.id == id && self.receives && !self.closing
+    }
+}
+
 pub(super) struct Claimant {
     pub(super) claim: Claim,
+    /// The claim's key.
+    key: u64,
     agent: u32,
 }
 
@@ -146,12 +155,17 @@ impl<E: Environment> Engine<E> {
         agent.closing = true;
         let claim = agent.claim.take();
         if agent.outstanding == 0 {
-            self.agents.remove(index);
+            self.remove_agent(index);
         }
         if self.claims.remove(claim?)?.claim.role == Role::Listener {
             self.listeners = self.listeners.saturating_sub(1);
         }
         Some(())
+    }
+
+    #[cold]
+    pub(super) fn remove_agent(&mut self, index: u32) {
+        self.agents.remove(index);
     }
 
     /// Cancels some of a closed agent's sends. Start at `cursor` 0, and go on while there is one.
@@ -216,18 +230,15 @@ impl<E: Environment> Engine<E> {
     #[inline]
     pub(super) fn requester(&self, mad: &Mad) -> Option<u32> {
         let id = mad.header.agent_id();
-        (self.agents).find(id, |agent| {
-            agent.id == id && agent.receives && !agent.closing
-        })
+        (self.agents).find(id, |agent| agent.takes_responses_to(id))
     }
 
     /// The owner of the request `mad`. An owner of the attribute goes before one of the method.
-    #[inline]
+    #[inline(always)]
     pub(super) fn owner(&self, mad: &Mad) -> Option<u32> {
-        let mut owner = None;
-        for (_, Claimant { claim, agent }) in self.claims.candidates(claim_key(Claim::key_of(mad)))
-        {
-            if claim.role != Role::Listener && claim.takes(mad) {
+        let (wanted, mut owner) = (Claim::key_of(mad), None);
+        for (_, Claimant { claim, key, agent }) in self.claims.candidates(claim_key(wanted)) {
+            if *key == wanted && claim.role != Role::Listener && claim.covers(&mad.header) {
                 owner = Some(*agent);
                 if !claim.attributes.is_empty() {
                     break;
@@ -261,8 +272,9 @@ impl<E: Environment> Engine<E> {
     }
 
     fn add_claim(&mut self, agent: u32, claim: Claim) -> Option<()> {
-        let index = self.claims.insert(Claimant { claim, agent }).ok()?;
-        self.claims.set_key(index, claim_key(claim.key()));
+        let key = claim.key();
+        let index = self.claims.insert(Claimant { claim, key, agent }).ok()?;
+        self.claims.set_key(index, claim_key(key));
         self.agents.get_mut(agent)?.claim = Some(index);
         if claim.role == Role::Listener {
             self.listeners = self.listeners.saturating_add(1);

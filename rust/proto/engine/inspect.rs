@@ -100,7 +100,7 @@ impl<E: Environment> Engine<E> {
                 State::Active if transaction.in_flight != 0 => Phase::Sending,
                 State::Active if transaction.deferred => Phase::Busy,
                 State::Active => Phase::Waiting,
-                State::Ended(_) => Phase::Ending,
+                State::Ended => Phase::Ending,
             },
             posted: transaction.posted,
             deadline: transaction.timer.deadline(),

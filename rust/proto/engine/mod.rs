@@ -10,10 +10,11 @@
 //! - the time: [`Engine::expire`], when [`Engine::next_deadline`] has passed.
 //!
 //! Out come packets, through [`Wire`]; a [`Verdict`] on each received packet; and, from
-//! [`Engine::next_completion`], exactly one [`Completion`] for each accepted post. The caller runs
-//! handlers after unlocking, and acts on a verdict before it takes further completions.
+//! [`Engine::next_completion`] or [`Verdict::Answer`], exactly one completion for each accepted post.
+//! The caller runs handlers after unlocking, and acts on a verdict before it takes further ones.
 
 mod agents;
+mod datagram;
 mod inspect;
 mod queue;
 mod receive;
@@ -38,7 +39,7 @@ use transaction::Transaction;
 /// The most send buffers that may exist on one QP.
 pub const MAX_BUFFERS: u32 = 1 << 19;
 /// The transactions in one page of memory.
-pub const PAGE_OF_TRANSACTIONS: usize = 23;
+pub const PAGE_OF_TRANSACTIONS: usize = 16;
 
 /// The types that an [`Engine`] works with.
 pub trait Environment {
@@ -114,6 +115,11 @@ impl<E: Environment> TransactionPage<E> {
     /// Allocates it.
     pub fn new(heap: &E::Heap) -> Result<Self, NoMemory> {
         Spare::new(heap).map(Self)
+    }
+
+    /// Allocates less, for an engine that has this [`Engine::capacity`].
+    pub fn after(heap: &E::Heap, capacity: u32) -> Result<Self, NoMemory> {
+        Spare::after(heap, capacity).map(Self)
     }
 }
 

@@ -14,6 +14,8 @@ use crate::{
 
 /// A timeout below this starts from a prompt send completion. A longer one can afford a late one.
 const SHORT_TIMEOUT: u32 = 64;
+/// The most segments that a transfer sends in one turn while no agent waits.
+const BURST: u32 = 16;
 
 /// Why [`Engine::post`] gave a buffer back. No completion follows.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -26,12 +28,13 @@ pub enum PostError<E> {
     Wire(E),
 }
 
-type WireError<E> = <<E as Environment>::Wire as Wire<<E as Environment>::Buffer>>::Error;
+pub(super) type WireError<E> =
+    <<E as Environment>::Wire as Wire<<E as Environment>::Buffer>>::Error;
 type Posted<E> = Result<Handle, (<E as Environment>::Buffer, PostError<WireError<E>>)>;
 
 impl<E: Environment> Engine<E> {
     /// Sends `buffer`, now or when its turn comes.
-    #[inline]
+    #[inline(never)]
     pub fn post(
         &mut self,
         agent: Handle,
@@ -39,28 +42,41 @@ impl<E: Environment> Engine<E> {
         request: &Request<'_>,
         now: Millis,
     ) -> Posted<E> {
-        let index = self.open(agent, buffer, request, now)?;
-        if let Some(layout) = request.layout {
-            let window = self.grants.window(request, now);
-            if let Some(transaction) = self.transactions.get_mut(index) {
-                transaction.transfer = Some(Transfer::new(layout, window));
-            }
-        }
+        let handle = self.open(agent, buffer, request, now)?;
+        let index = handle.index();
         if request.timeout_ms != 0 || request.layout.is_some() {
             let key = self.key(request.header.tid.get(), request.header.class);
             self.transactions.set_key(index, key);
         }
+        if request.layout.is_some() || !request.policy.is_plain() {
+            self.extend(index, request, now);
+        }
+        match self.start(index) {
+            Some(Err(error)) => self.withdraw(handle, error),
+            _ => Ok(handle),
+        }
+    }
+
+    /// Gives a new transaction its RMPP transfer and its policy.
+    #[cold]
+    fn extend(&mut self, index: u32, request: &Request<'_>, now: Millis) -> Option<()> {
+        let transaction = self.transactions.get_mut(index)?;
+        transaction.transfer =
+            (request.layout).map(|layout| Transfer::new(layout, self.grants.window(request, now)));
         if !request.policy.is_plain() {
-            self.stop_timer(index);
+            transaction.adopt(request.policy);
         }
-        if let Some(Err(error)) = self.start(index) {
-            self.finish(index, Outcome::Refused);
-            self.transactions.unlink(&mut self.done, Lane::Queue, index);
-            if let Some(completion) = self.complete(index) {
-                return Err((completion.buffer, PostError::Wire(error)));
-            }
+        self.stop_timer(index)
+    }
+
+    /// Undoes a post that the device has refused.
+    #[cold]
+    fn withdraw(&mut self, handle: Handle, error: WireError<E>) -> Posted<E> {
+        self.end(handle.index(), Outcome::Refused, false);
+        match self.complete(handle.index()) {
+            Some(completion) => Err((completion.buffer, PostError::Wire(error))),
+            None => Ok(handle),
         }
-        Ok(self.transactions.handle(index))
     }
 
     /// Queues the successful completion of a buffer that the caller has dealt with itself.
@@ -71,34 +87,33 @@ impl<E: Environment> Engine<E> {
         request: &Request<'_>,
         now: Millis,
     ) -> Posted<E> {
-        let index = self.open(agent, buffer, request, now)?;
-        if let Some(transaction) = self.transactions.get_mut(index) {
-            transaction.state = State::Ended(Outcome::Success);
+        let handle = self.open(agent, buffer, request, now)?;
+        if let Some(transaction) = self.transactions.resolve_mut(handle) {
+            transaction.state = State::Ended;
         }
-        (self.transactions).push_back(&mut self.done, Lane::Queue, index);
-        Ok(self.transactions.handle(index))
+        (self.transactions).push_back(&mut self.done, Lane::Queue, handle.index());
+        Ok(handle)
     }
 
     /// Takes the device's completion of one packet: [`Outcome::Success`] or [`Outcome::Failed`].
     ///
     /// Call [`Self::pump`] after a batch of these.
-    #[inline]
+    #[inline(always)]
     pub fn sent(&mut self, handle: Handle, outcome: Outcome, now: Millis) -> Option<()> {
-        let index = self.transactions.index(handle)?;
-        let transaction = self.transactions.get_mut(index)?;
+        let (index, transaction) = (handle.index(), self.transactions.resolve_mut(handle)?);
         transaction.in_flight = transaction.in_flight.checked_sub(1)?;
-        self.in_flight = self.in_flight.saturating_sub(1);
+        self.in_flight = self.in_flight.wrapping_sub(1);
         self.hurried &= self.in_flight != 0;
         let is_bulk = transaction.transfer.is_some();
-        self.bulk_in_flight = self.bulk_in_flight.saturating_sub(is_bulk.into());
+        self.bulk_in_flight = self.bulk_in_flight.wrapping_sub(is_bulk.into());
 
         let agent = transaction.agent;
         match transaction.state {
             _ if transaction.in_flight != 0 => {}
-            State::Ended(_) => (self.transactions).push_back(&mut self.done, Lane::Queue, index),
             // For a send that waits for its peer, a failure is one more way to lose a packet.
             State::Active if is_bulk || transaction.timeout_ms != 0 => _ = self.wait(index, now),
             State::Active => self.finish(index, outcome)?,
+            State::Ended => (self.transactions).push_back(&mut self.done, Lane::Queue, index),
             State::Backlog | State::Queued => {}
         }
         if outcome != Outcome::Success {
@@ -157,25 +172,25 @@ impl<E: Environment> Engine<E> {
     #[inline(always)]
     fn open(
         &mut self,
-        agent: Handle,
+        handle: Handle,
         buffer: E::Buffer,
         request: &Request<'_>,
         now: Millis,
-    ) -> Result<u32, (E::Buffer, PostError<WireError<E>>)> {
-        let found = (self.agents.index(agent)).and_then(|i| Some((i, self.agents.get_mut(i)?)));
-        let Some((agent_index, agent)) = found.filter(|(_, agent)| !agent.closing) else {
+    ) -> Posted<E> {
+        let Some(agent) = (self.agents.resolve_mut(handle)).filter(|agent| !agent.closing) else {
             return Err((buffer, PostError::Closed));
         };
-        let transaction = Transaction::new(buffer, agent_index, request, now);
-        let index = (self.transactions.insert(transaction))
-            .map_err(|transaction| (transaction.buffer, PostError::NoRoom))?;
-        agent.outstanding = agent.outstanding.saturating_add(1);
-        Ok(index)
+        let build = |buffer| Transaction::new(buffer, handle.index(), request, now);
+        let handle = (self.transactions.insert_with(buffer, build))
+            .map_err(|buffer| (buffer, PostError::NoRoom))?;
+        agent.outstanding = agent.outstanding.wrapping_add(1);
+        Ok(handle)
     }
 
     /// Sends a transaction that holds no credit, if there is one for it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn start(&mut self, index: u32) -> Option<Result<(), WireError<E>>> {
+        let is_open = self.is_open();
         let transaction = self.transactions.get_mut(index)?;
         if transaction.needs_credit {
             let agent = self.agents.get_mut(transaction.agent)?;
@@ -186,25 +201,28 @@ impl<E: Environment> Engine<E> {
             };
             agent.credits = credits;
         }
-        self.send(index)
+        match is_open && transaction.transfer.is_none() {
+            true => self.transmit(index),
+            false => self.send(index),
+        }
     }
 
     /// Sends an active transaction, or queues it. Only a packet sent at once has a result.
-    #[inline]
+    #[inline(never)]
     pub(super) fn send(&mut self, index: u32) -> Option<Result<(), WireError<E>>> {
-        let has_room = self.has_room() && self.turns.is_empty();
+        let is_open = self.is_open();
         let transaction = self.transactions.get_mut(index)?;
         if let Some(transfer) = &mut transaction.transfer {
             // The first packet of a transfer goes at once too, so that a refusal reaches the post.
             let is_new = transaction.in_flight == 0 && transfer.sender.acked() == 0;
-            let direct = has_room && is_new && self.bulk.is_empty();
-            let result = direct.then(|| self.transmit(index)).flatten();
+            let direct = is_open && is_new && self.bulk.is_empty();
+            let result = direct.then(|| self.transmit_segments(index, 1)).flatten();
             if !matches!(result, Some(Err(_))) {
                 self.queue_transfer(index);
             }
             return result;
         }
-        if has_room {
+        if is_open {
             return self.transmit(index);
         }
         transaction.state = State::Queued;
@@ -246,32 +264,42 @@ impl<E: Environment> Engine<E> {
     }
 
     /// Decides the outcome, unless it is decided.
-    #[inline]
+    #[inline(never)]
     pub(super) fn finish(&mut self, index: u32, outcome: Outcome) -> Option<()> {
-        let transaction = self.transactions.get(index).filter(|t| !t.has_ended())?;
+        self.end(index, outcome, true).map(drop)
+    }
+
+    /// The same, and tells whether the device is done with the transaction. Then its completion is
+    /// due, and is the caller's to take unless it `is_queued`.
+    #[inline(always)]
+    pub(super) fn end(&mut self, index: u32, outcome: Outcome, is_queued: bool) -> Option<bool> {
+        let transaction = (self.transactions.get_mut(index)).filter(|t| !t.has_ended())?;
+        let state = core::mem::replace(&mut transaction.state, State::Ended);
+        transaction.outcome = outcome;
         let (agent, is_idle) = (transaction.agent, transaction.in_flight == 0);
-        let has_credit = transaction.needs_credit && transaction.state != State::Backlog;
-        self.dequeue(index);
+        let has_credit = transaction.needs_credit && state != State::Backlog;
         self.timers.cancel(&mut self.transactions, index);
         self.transactions.clear_key(index);
-        self.transactions.get_mut(index)?.state = State::Ended(outcome);
-        match is_idle {
-            true => (self.transactions).push_back(&mut self.done, Lane::Queue, index),
-            false => self.hurried = true,
+        if state != State::Active {
+            self.dequeue(index, state);
+        }
+        self.hurried |= !is_idle;
+        if is_idle && is_queued {
+            (self.transactions).push_back(&mut self.done, Lane::Queue, index);
         }
         if has_credit {
             self.return_credit(agent);
         }
-        Some(())
+        Some(is_idle)
     }
 
     /// Takes a transaction out of whichever queue it waits in.
-    #[inline]
-    fn dequeue(&mut self, index: u32) -> Option<()> {
+    #[inline(never)]
+    fn dequeue(&mut self, index: u32, state: State) -> Option<()> {
         let transaction = self.transactions.get(index)?;
         let agent_index = transaction.agent;
-        match transaction.state {
-            State::Active | State::Ended(_) => {}
+        match state {
+            State::Active | State::Ended => {}
             State::Queued if transaction.transfer.is_some() => {
                 (self.transactions).unlink(&mut self.bulk, Lane::Queue, index);
             }
@@ -322,6 +350,12 @@ impl<E: Environment> Engine<E> {
         self.in_flight < self.config.send_depth && !self.paused
     }
 
+    /// Whether a new MAD may go straight to the device.
+    #[inline]
+    pub(super) fn is_open(&self) -> bool {
+        self.has_room() && self.turns.is_empty()
+    }
+
     /// Sends one MAD of the agent whose turn it is.
     fn pump_agent(&mut self) -> Option<()> {
         let agent_index = self.turns.front().filter(|_| self.has_room())?;
@@ -338,11 +372,14 @@ impl<E: Environment> Engine<E> {
         Some(())
     }
 
-    /// Sends one segment of the transfer whose turn it is. Transfers get half of the send queue.
+    /// Sends some segments of the transfer whose turn it is. Transfers get half of the send queue.
     fn pump_bulk(&mut self) -> Option<()> {
-        let has_room = self.has_room() && self.bulk_in_flight < self.config.send_depth / 2;
-        let index = self.bulk.front().filter(|_| has_room)?;
-        let result = self.transmit(index);
+        let depth = self.config.send_depth;
+        let share = (depth / 2).saturating_sub(self.bulk_in_flight);
+        let index = (self.bulk.front()).filter(|_| self.has_room() && share != 0)?;
+        let turn = if self.turns.is_empty() { BURST } else { 1 };
+        let limit = turn.min(share).min(depth.saturating_sub(self.in_flight));
+        let result = self.transmit_segments(index, limit);
         (self.transactions).unlink(&mut self.bulk, Lane::Queue, index);
         let transaction = self.transactions.get_mut(index)?;
         transaction.state = State::Active;
@@ -356,55 +393,78 @@ impl<E: Environment> Engine<E> {
         Some(())
     }
 
-    /// Hands the transaction's next packet to the device, which has room.
-    #[inline]
+    /// Hands a plain MAD to the device, which has room.
+    #[inline(never)]
     fn transmit(&mut self, index: u32) -> Option<Result<(), WireError<E>>> {
         let handle = self.transactions.handle(index);
-        let transaction = self.transactions.get_mut(index)?;
-        let segment = match &mut transaction.transfer {
-            Some(transfer) => Some((transfer.layout, transfer.sender.next_segment()?)),
-            None => None,
-        };
+        let transaction = self.transactions.get(index)?;
         let packet = Transmission {
             handle,
-            segment,
+            segment: None,
             redirected: transaction.hops != 0,
         };
+        let result = self.wire.transmit(&transaction.buffer, packet);
+        self.account(index, result.is_ok().into(), result.is_err());
+        Some(result)
+    }
+
+    /// Hands up to `limit` segments of a transfer to the device, which has room for them.
+    fn transmit_segments(&mut self, index: u32, limit: u32) -> Option<Result<(), WireError<E>>> {
+        let handle = self.transactions.handle(index);
+        let transaction = self.transactions.get_mut(index)?;
+        let transfer = (transaction.transfer.as_mut()).filter(|t| t.sender.has_more())?;
+        let (mut count, mut result) = (0, Ok(()));
+        while count < limit && result.is_ok() {
+            let Some(number) = transfer.sender.next_segment() else {
+                break;
+            };
+            let packet = Transmission {
+                handle,
+                segment: Some((transfer.layout, number)),
+                redirected: transaction.hops != 0,
+            };
+            result = self.wire.transmit(&transaction.buffer, packet);
+            count = count.wrapping_add(result.is_ok().into());
+        }
+        self.bulk_in_flight = self.bulk_in_flight.wrapping_add(count);
+        self.account(index, count, result.is_err());
+        Some(result)
+    }
+
+    /// Notes that the device has taken `count` packets of a transaction, and perhaps refused one.
+    #[inline(always)]
+    fn account(&mut self, index: u32, count: u32, is_refused: bool) -> Option<()> {
+        let transaction = self.transactions.get_mut(index)?;
         let agent = self.agents.get_mut(transaction.agent)?;
-        if let Err(error) = self.wire.transmit(&transaction.buffer, packet) {
+        if is_refused {
             agent.counters.count(Event::SendError, 1);
             self.counters.count(Event::SendError, 1);
-            return Some(Err(error));
         }
-        agent.counters.count(Event::Sent, 1);
-        self.counters.count(Event::Sent, 1);
-        transaction.in_flight = transaction.in_flight.saturating_add(1);
-        self.in_flight = self.in_flight.saturating_add(1);
-        self.bulk_in_flight = (self.bulk_in_flight).saturating_add(segment.is_some().into());
-        self.hurried |= self.in_flight > self.config.send_depth / 2
-            || match transaction.timeout_ms {
-                0 => !agent.lazy && segment.is_none(),
-                timeout => timeout < SHORT_TIMEOUT,
-            };
-        Some(Ok(()))
+        agent.counters.count(Event::Sent, count.into());
+        self.counters.count(Event::Sent, count.into());
+        transaction.in_flight = transaction.in_flight.wrapping_add(count as u16);
+        self.in_flight = self.in_flight.wrapping_add(count);
+        let is_awaited = match transaction.timeout_ms {
+            0 => !agent.lazy && transaction.transfer.is_none(),
+            timeout => timeout < SHORT_TIMEOUT,
+        };
+        self.hurried |= count != 0 && (is_awaited || self.in_flight > self.config.send_depth / 2);
+        Some(())
     }
 
     /// Removes an ended transaction that is in no list.
     #[inline(always)]
-    fn complete(&mut self, index: u32) -> Option<Completion<E>> {
+    pub(super) fn complete(&mut self, index: u32) -> Option<Completion<E>> {
         let transaction = self.transactions.remove(index)?;
         if let Some(agent) = self.agents.get_mut(transaction.agent) {
-            agent.outstanding = agent.outstanding.saturating_sub(1);
+            agent.outstanding = agent.outstanding.wrapping_sub(1);
             if agent.closing && agent.outstanding == 0 {
-                self.agents.remove(transaction.agent);
+                self.remove_agent(transaction.agent);
             }
         }
         Some(Completion {
             buffer: transaction.buffer,
-            outcome: match transaction.state {
-                State::Ended(outcome) => outcome,
-                _ => Outcome::Cancelled,
-            },
+            outcome: transaction.outcome,
             retries: transaction.retries_used,
         })
     }

@@ -4,7 +4,7 @@
 
 use super::{
     transaction::{State, Transaction},
-    Client, Engine, Environment, Outcome, Request, Wire,
+    Client, Completion, Engine, Environment, Outcome, Request, Wire,
 };
 use crate::{
     address::{Destination, Peer, Source},
@@ -34,13 +34,15 @@ pub struct Incoming<'a> {
 }
 
 /// What to do with a packet.
-pub enum Verdict<C> {
+pub enum Verdict<E: Environment> {
     /// Give this request to its owner, if it has one, and copies to any listeners.
-    Request(Option<C>),
-    /// Give this response to the agent.
+    Request(Option<E::Client>),
+    /// Give this response to the agent of this post, and then complete the post.
+    Answer(Completion<E>),
+    /// Give this response to the agent. The device still has the request, if there is one.
     Response {
         /// The agent.
-        agent: C,
+        agent: E::Client,
         /// The request, which stays until its completion is taken. Raw RMPP packets may have none.
         request: Option<Handle>,
     },
@@ -112,50 +114,14 @@ impl<B> Transaction<B> {
 
 impl<E: Environment> Engine<E> {
     /// Decides what a packet is for.
-    #[inline]
-    pub fn receive(&mut self, packet: &Incoming<'_>, now: Millis) -> Verdict<E::Client> {
-        let mad = packet.mad;
-        let is_response = mad.header.is_response();
-        let rmpp = (mad.is_rmpp() && !packet.reassembled).then(|| mad.rmpp.parse());
-
-        let (agent, transaction) = if is_response {
-            let agent = self.requester(mad);
-            (agent, self.find(packet, |t| Some(t.agent) == agent))
+    #[inline(always)]
+    pub fn receive(&mut self, packet: &Incoming<'_>, now: Millis) -> Verdict<E> {
+        let verdict = if packet.mad.is_rmpp() && !packet.reassembled {
+            self.receive_rmpp(packet, now)
+        } else if packet.mad.header.is_response() {
+            self.receive_response(packet, now)
         } else {
-            // An ACK for a response looks like a request. It reaches the transfer whichever
-            // methods the sender has registered.
-            let is_control = rmpp.is_some_and(|p| !matches!(p, Packet::Data | Packet::BadData(_)));
-            let transfer = is_control.then(|| self.find(packet, |t| t.transfer.is_some()));
-            let transfer = transfer.flatten();
-            let sender = transfer.and_then(|index| Some(self.transactions.get(index)?.agent));
-            (sender.or_else(|| self.owner(mad)), transfer)
-        };
-
-        let Some((index, agent)) = agent.and_then(|i| Some((i, self.agents.get(i)?))) else {
-            return match rmpp {
-                _ if is_response => self.drop(0, Reason::Unmatched),
-                Some(Packet::Data) if self.has_rmpp_listener(mad, packet.source.pkey_index) => {
-                    Verdict::Segment(Segment {
-                        agent: 0,
-                        orphan: false,
-                    })
-                }
-                _ => Verdict::Request(None),
-            };
-        };
-        let id = agent.id;
-        if !agent.client.may_receive(packet.source.pkey_index) {
-            return self.drop(id, Reason::Security);
-        }
-        let verdict = match (rmpp, transaction) {
-            (Some(rmpp), _) if agent.rmpp => self.receive_rmpp(id, rmpp, packet, transaction, now),
-            _ if !is_response => Some(Verdict::Request(self.deliver_to(index))),
-            (_, Some(transaction)) => self.answer(transaction, packet, now),
-            (Some(_), None) => (self.deliver_to(index)).map(|agent| Verdict::Response {
-                agent,
-                request: None,
-            }),
-            (None, None) => Some(self.drop(id, Reason::Unmatched)),
+            self.receive_request(packet)
         };
         verdict.unwrap_or(Verdict::Consumed)
     }
@@ -163,8 +129,7 @@ impl<E: Environment> Engine<E> {
     /// The buffer of a post whose completion has not been taken.
     #[inline]
     pub fn buffer(&self, handle: Handle) -> Option<&E::Buffer> {
-        let index = self.transactions.index(handle)?;
-        Some(&self.transactions.get(index)?.buffer)
+        Some(&self.transactions.resolve(handle)?.buffer)
     }
 
     /// Sends a request again after [`Verdict::Redirect`]. `readdress` stores the new address in the
@@ -194,12 +159,24 @@ impl<E: Environment> Engine<E> {
         Some(())
     }
 
-    fn drop(&mut self, id: u32, reason: Reason) -> Verdict<E::Client> {
+    #[cold]
+    fn drop<T>(&mut self, id: u32, reason: Reason) -> Option<T> {
         self.count_drop(id, reason);
-        Verdict::Consumed
+        None
     }
 
-    #[inline]
+    /// The id of the agent at `index`, and whether the engine runs its RMPP. The packet is dropped
+    /// if the security policy keeps it from that agent.
+    #[inline(always)]
+    fn admit_to(&mut self, index: u32, packet: &Incoming<'_>) -> Option<(u32, bool)> {
+        let agent = self.agents.get(index)?;
+        match agent.client.may_receive(packet.source.pkey_index) {
+            true => Some((agent.id, agent.rmpp)),
+            false => self.drop(agent.id, Reason::Security),
+        }
+    }
+
+    #[inline(always)]
     fn find(
         &self,
         packet: &Incoming<'_>,
@@ -209,29 +186,67 @@ impl<E: Environment> Engine<E> {
         (self.transactions).find(key, |t| t.matches(packet, || self.wire.lmc()) && accept(t))
     }
 
+    #[inline(always)]
+    fn receive_request(&mut self, packet: &Incoming<'_>) -> Option<Verdict<E>> {
+        let Some(owner) = self.owner(packet.mad) else {
+            return Some(Verdict::Request(None));
+        };
+        self.admit_to(owner, packet)?;
+        Some(Verdict::Request(self.deliver_to(owner)))
+    }
+
+    #[inline(always)]
+    fn receive_response(&mut self, packet: &Incoming<'_>, now: Millis) -> Option<Verdict<E>> {
+        let id = packet.mad.header.agent_id();
+        let is_awaited = |t: &Transaction<_>| {
+            (self.agents.get(t.agent)).is_some_and(|agent| agent.takes_responses_to(id))
+        };
+        match self.find(packet, is_awaited) {
+            Some(index) => self.answer(index, packet, now),
+            None => self.receive_stray(packet),
+        }
+    }
+
+    /// Takes a response that no request waits for. Only an agent that runs its own RMPP wants one.
+    #[cold]
+    fn receive_stray(&mut self, packet: &Incoming<'_>) -> Option<Verdict<E>> {
+        let Some(index) = self.requester(packet.mad) else {
+            return self.drop(0, Reason::Unmatched);
+        };
+        let (id, _) = self.admit_to(index, packet)?;
+        if !packet.mad.is_rmpp() || packet.reassembled {
+            return self.drop(id, Reason::Unmatched);
+        }
+        Some(Verdict::Response {
+            agent: self.deliver_to(index)?,
+            request: None,
+        })
+    }
+
     /// Takes the response to a request.
-    #[inline]
-    fn answer(
-        &mut self,
-        index: u32,
-        packet: &Incoming<'_>,
-        now: Millis,
-    ) -> Option<Verdict<E::Client>> {
+    #[inline(always)]
+    fn answer(&mut self, index: u32, packet: &Incoming<'_>, now: Millis) -> Option<Verdict<E>> {
         let transaction = self.transactions.get(index)?;
-        let (agent, policy) = (transaction.agent, transaction.policy);
-        let status = packet.mad.header.status.get();
-        if policy.redirect && status & status::REDIRECT != 0 && !packet.is_final {
-            if transaction.hops < MAX_REDIRECTS {
-                return Some(Verdict::Redirect(self.transactions.handle(index)));
+        let (agent, policy, hops) = (transaction.agent, transaction.policy, transaction.hops);
+        self.admit_to(agent, packet)?;
+        if !policy.is_plain() {
+            let status = packet.mad.header.status.get();
+            if policy.redirect && status & status::REDIRECT != 0 && !packet.is_final {
+                if hops < MAX_REDIRECTS {
+                    return Some(Verdict::Redirect(self.transactions.handle(index)));
+                }
+                self.finish(index, Outcome::RedirectLoop);
+                return None;
             }
-            self.finish(index, Outcome::RedirectLoop);
-            return None;
+            if policy.back_off && status & status::BUSY != 0 && self.defer(index, now).is_some() {
+                self.count(agent, Event::Busy);
+                return None;
+            }
         }
-        if policy.back_off && status & status::BUSY != 0 && self.defer(index, now).is_some() {
-            self.count(agent, Event::Busy);
-            return None;
+        if self.end(index, Outcome::Success, false)? {
+            (self.agents.get_mut(agent)?.counters).count(Event::Received, 1);
+            return self.complete(index).map(Verdict::Answer);
         }
-        self.finish(index, Outcome::Success);
         Some(Verdict::Response {
             agent: self.deliver_to(agent)?,
             request: Some(self.transactions.handle(index)),
@@ -259,30 +274,72 @@ impl<E: Environment> Engine<E> {
         Some(())
     }
 
-    /// Takes an RMPP packet for the agent with `id`, whose transfers the engine runs.
-    fn receive_rmpp(
+    /// Takes a packet whose RMPP header is active.
+    #[inline(never)]
+    fn receive_rmpp(&mut self, packet: &Incoming<'_>, now: Millis) -> Option<Verdict<E>> {
+        let (mad, rmpp) = (packet.mad, packet.mad.rmpp.parse());
+        let is_response = mad.header.is_response();
+        let (agent, transaction) = if is_response {
+            let agent = self.requester(mad);
+            (agent, self.find(packet, |t| Some(t.agent) == agent))
+        } else if matches!(rmpp, Packet::Data | Packet::BadData(_)) {
+            (self.owner(mad), None)
+        } else {
+            // An ACK for a response looks like a request. It reaches the transfer whichever
+            // methods the sender has registered.
+            let transfer = self.find(packet, |t| t.transfer.is_some());
+            let sender = transfer.and_then(|index| Some(self.transactions.get(index)?.agent));
+            (sender.or_else(|| self.owner(mad)), transfer)
+        };
+        let Some(agent) = agent else {
+            return match rmpp {
+                _ if is_response => self.drop(0, Reason::Unmatched),
+                Packet::Data if self.has_rmpp_listener(mad, packet.source.pkey_index) => {
+                    Some(Verdict::Segment(Segment {
+                        agent: 0,
+                        orphan: false,
+                    }))
+                }
+                _ => Some(Verdict::Request(None)),
+            };
+        };
+        match self.admit_to(agent, packet)? {
+            (id, true) if rmpp == Packet::Data => {
+                // A table may take longer to arrive than its request waits. Now and then is enough.
+                if mad.rmpp.segment.get() % 16 == 1 {
+                    transaction.and_then(|index| self.prolong(index, now));
+                }
+                Some(Verdict::Segment(Segment {
+                    agent: id,
+                    orphan: is_response && transaction.is_none(),
+                }))
+            }
+            (id, true) => self.receive_control(id, rmpp, packet, transaction, now),
+            (_, false) if is_response => self.receive_raw_response(packet, now),
+            (_, false) => Some(Verdict::Request(self.deliver_to(agent))),
+        }
+    }
+
+    #[inline(never)]
+    fn receive_raw_response(&mut self, packet: &Incoming<'_>, now: Millis) -> Option<Verdict<E>> {
+        self.receive_response(packet, now)
+    }
+
+    /// Takes an RMPP packet other than a good segment, for the agent with `id`.
+    #[inline(never)]
+    fn receive_control(
         &mut self,
         id: u32,
         rmpp: Packet,
         packet: &Incoming<'_>,
         transaction: Option<u32>,
         now: Millis,
-    ) -> Option<Verdict<E::Client>> {
+    ) -> Option<Verdict<E>> {
         let header = &packet.mad.header;
         let sending = transaction.filter(|&index| {
             (self.transactions.get_mut(index)).is_some_and(|t| t.open_transfer().is_some())
         });
         match (rmpp, transaction, sending) {
-            (Packet::Data, ..) => {
-                // A table may take longer to arrive than its request waits. Now and then is enough.
-                if packet.mad.rmpp.segment.get() % 16 == 1 {
-                    transaction.and_then(|index| self.prolong(index, now));
-                }
-                Some(Verdict::Segment(Segment {
-                    agent: id,
-                    orphan: header.is_response() && transaction.is_none(),
-                }))
-            }
             (Packet::Ack { segment, window }, _, Some(index)) => {
                 self.acknowledge(index, segment, window, now)
             }
@@ -301,7 +358,9 @@ impl<E: Environment> Engine<E> {
                 self.finish(index, Outcome::Aborted(code));
                 None
             }
-            (Packet::Ack { .. } | Packet::End(_), ..) => Some(self.drop(id, Reason::RmppUnknown)),
+            (Packet::Ack { .. } | Packet::End(_) | Packet::Data, ..) => {
+                self.drop(id, Reason::RmppUnknown)
+            }
             (Packet::BadControl(code) | Packet::BadData(code), ..) => {
                 if let (Packet::BadControl(_), Some(index)) = (rmpp, sending) {
                     self.finish(index, Outcome::Aborted(code));
@@ -318,7 +377,7 @@ impl<E: Environment> Engine<E> {
         segment: u32,
         window: u32,
         now: Millis,
-    ) -> Option<Verdict<E::Client>> {
+    ) -> Option<Verdict<E>> {
         let transaction = self.transactions.get_mut(index)?;
         let transfer = transaction.transfer.as_mut()?;
         let acked = transfer.sender.ack(segment, window);

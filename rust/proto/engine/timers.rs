@@ -76,8 +76,18 @@ impl<E: Environment> Engine<E> {
     }
 
     /// Starts to wait for an ACK or a response, unless a pause after a Busy is running.
-    #[inline]
+    #[inline(always)]
     pub(super) fn wait(&mut self, index: u32, now: Millis) -> Option<()> {
+        let transaction = self.transactions.get(index)?;
+        if transaction.transfer.is_some() || !transaction.policy.is_plain() {
+            return self.wait_adaptively(index, now);
+        }
+        let at = now.saturating_add(transaction.timeout_ms.into());
+        self.timers.set(&mut self.transactions, index, at)
+    }
+
+    #[inline(never)]
+    fn wait_adaptively(&mut self, index: u32, now: Millis) -> Option<()> {
         let transaction = self.transactions.get_mut(index).filter(|t| !t.deferred)?;
         let (posted, ack_wait) = (transaction.posted, transaction.ack_wait());
         let wait = if let Some(transfer) = transaction.open_transfer() {

@@ -84,7 +84,7 @@ pub(super) enum State {
     /// With the device, or waiting for a response or an ACK.
     Active,
     /// Decided. It joins the done list once the device has finished with it.
-    Ended(Outcome),
+    Ended,
 }
 
 pub(super) struct Transfer {
@@ -102,6 +102,8 @@ pub(super) struct Transaction<B> {
     pub(super) destination: Destination,
     pub(super) transfer: Option<Transfer>,
     pub(super) state: State,
+    /// It counts once the transaction has ended.
+    pub(super) outcome: Outcome,
     pub(super) policy: Policy,
     /// The index of its agent.
     pub(super) agent: u32,
@@ -133,16 +135,6 @@ impl<B> Transaction<B> {
     pub(super) fn new(buffer: B, agent: u32, request: &Request<'_>, now: Millis) -> Self {
         let (class, is_response) = (request.header.class, request.header.is_response());
         let waits = request.timeout_ms != 0;
-        // CM and SMPs have timing rules of their own, and neither is ever redirected or busy.
-        let free_to_adapt = waits && !is_response && class != class::CM && !class::is_smp(class);
-        let mut policy = Policy::default();
-        if free_to_adapt && !request.policy.is_plain() {
-            policy = request.policy;
-            if policy.deadline_ms == 0 {
-                let attempts = request.retries.saturating_add(1);
-                policy.deadline_ms = request.timeout_ms.saturating_mul(attempts);
-            }
-        }
         Self {
             buffer,
             tid: request.header.tid.get(),
@@ -151,7 +143,8 @@ impl<B> Transaction<B> {
             destination: request.destination,
             transfer: None,
             state: State::Active,
-            policy,
+            outcome: Outcome::Success,
+            policy: Policy::default(),
             agent,
             timeout_ms: request.timeout_ms,
             retries: request.retries,
@@ -168,9 +161,22 @@ impl<B> Transaction<B> {
         }
     }
 
+    /// Takes on a policy, if it is a request that is free to.
+    pub(super) fn adopt(&mut self, policy: Policy) {
+        // CM and SMPs have timing rules of their own, and neither is ever redirected or busy.
+        let has_own_rules = self.class == class::CM || class::is_smp(self.class);
+        if self.timeout_ms != 0 && !self.is_response && !has_own_rules {
+            self.policy = policy;
+            if policy.deadline_ms == 0 {
+                let attempts = self.retries.saturating_add(1);
+                self.policy.deadline_ms = self.timeout_ms.saturating_mul(attempts);
+            }
+        }
+    }
+
     #[inline]
     pub(super) fn has_ended(&self) -> bool {
-        matches!(self.state, State::Ended(_))
+        self.state == State::Ended
     }
 
     /// When it must end, whatever its state.

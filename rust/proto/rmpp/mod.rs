@@ -2,11 +2,13 @@
 
 //! The reliable multi-packet protocol (IBA 13.6).
 
+mod budget;
 mod reassembler;
 mod sender;
 
+pub use budget::Limits;
 pub(crate) use reassembler::TOTAL_TIME;
-pub use reassembler::{Limits, Message, Reassembler, Reassembly, Segment, Step};
+pub use reassembler::{Message, Reassembler, Reassembly, Segment, Step};
 pub use sender::{Acked, Sender};
 
 use crate::wire::{class, method, Mad, RmppHeader, RMPP_HEADER_SIZE};

@@ -2,7 +2,10 @@
 
 //! The receiving side of every transfer on one QP.
 
-use super::{code, flag, message_len, Control, MAX_PAYLOAD};
+use super::{
+    budget::{Account, Budgets, Limits},
+    code, flag, message_len, Control, MAX_PAYLOAD,
+};
 use crate::{
     address::{Peer, Source},
     stats::Reason,
@@ -17,8 +20,6 @@ pub(crate) const TOTAL_TIME: Millis = 40_000;
 const LINGER_TIME: Millis = 10_000;
 /// The most that a window grows by, and so the most segments that can be early.
 const MAX_WINDOW: usize = 1024;
-/// Peers share this many budgets, by hash.
-const PEER_BUDGETS: usize = 64;
 
 /// A received packet that can gather the packets after it.
 pub trait Message {
@@ -32,40 +33,6 @@ pub trait Message {
     fn append(&mut self, segment: Self);
     /// Records the length of the whole message.
     fn set_len(&mut self, len: usize);
-}
-
-/// An amount of reassembly.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Limits {
-    /// Unfinished transfers.
-    pub transfers: usize,
-    /// The memory that their segments occupy.
-    pub bytes: usize,
-}
-
-impl Limits {
-    /// For the responses of a QP, and again for its requests.
-    pub const QP: Self = Self {
-        transfers: 16_384,
-        bytes: 288 << 20,
-    };
-    /// For the requests of one peer. That leaves room for the others.
-    pub const PEER: Self = Self {
-        transfers: 4096,
-        bytes: 256 << 20,
-    };
-    /// Finished transfers that are remembered. Past this the oldest are forgotten early.
-    pub const FINISHED: u32 = 65_536;
-
-    fn admits(&self, used: &Self, more: &Self) -> bool {
-        used.transfers.saturating_add(more.transfers) <= self.transfers
-            && used.bytes.saturating_add(more.bytes) <= self.bytes
-    }
-
-    fn change(&mut self, by: &Self, operation: fn(usize, usize) -> usize) {
-        self.transfers = operation(self.transfers, by.transfers);
-        self.bytes = operation(self.bytes, by.bytes);
-    }
 }
 
 /// For whom a segment is reassembled.
@@ -119,7 +86,7 @@ impl Key {
 
 struct Transfer<M, H: Heap> {
     key: Key,
-    is_response: bool,
+    account: Account,
     /// The segments received in order, until the message is delivered.
     message: Option<M>,
     /// Segments that came early, at their number modulo the length. Allocated at the first gap.
@@ -135,6 +102,37 @@ struct Transfer<M, H: Heap> {
 }
 
 impl<M: Message, H: Heap> Transfer<M, H> {
+    #[inline]
+    fn is_unfinished(&self) -> bool {
+        self.message.is_some() || self.received == 0
+    }
+
+    /// Charges a new segment to its budgets, and makes sure that an early one has a place.
+    #[inline(always)]
+    fn make_room(
+        &mut self,
+        heap: &H,
+        budgets: &mut Budgets,
+        packet: &M,
+        is_next: bool,
+    ) -> Result<(), Reason> {
+        let mad = packet.mad();
+        let room = (packet.mad_size()).saturating_sub(class::data_offset(mad.header.class));
+        let before = room.saturating_mul(mad.rmpp.segment.get().saturating_sub(1) as usize);
+        if before >= MAX_PAYLOAD {
+            return Err(Reason::RmppLimit);
+        }
+        let mut bytes = packet.footprint();
+        if !is_next && self.early.is_none() {
+            self.early = Some(heap.array().map_err(|_| Reason::NoMemory)?);
+            bytes = bytes.saturating_add(size_of::<[Option<M>; MAX_WINDOW]>());
+        }
+        let transfers = 0;
+        budgets.charge(self.account, Limits { transfers, bytes })?;
+        self.bytes = self.bytes.wrapping_add(bytes);
+        Ok(())
+    }
+
     fn ack(&mut self) -> Control {
         self.acked = self.received;
         Control::Ack {
@@ -200,14 +198,12 @@ pub struct Reassembly {
 /// Unlike [`crate::engine::Engine`] it allocates as it goes, so its caller must be able to sleep.
 /// Packets for the peer are passed to a `reply` function, with the packet that they answer.
 pub struct Reassembler<M, H: Heap> {
-    transfers: Table<Transfer<M, H>, H, 24>,
+    transfers: Table<Transfer<M, H>, H, 16>,
     /// Both lists are in order of expiry, because each has one fixed lifetime.
     unfinished: List,
     finished: List,
     finished_count: u32,
-    responses: Limits,
-    requests: Limits,
-    peers: [Limits; PEER_BUDGETS],
+    budgets: Budgets,
     window_step: u32,
     seed: u64,
 }
@@ -220,9 +216,7 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
             unfinished: List::EMPTY,
             finished: List::EMPTY,
             finished_count: 0,
-            responses: Limits::default(),
-            requests: Limits::default(),
-            peers: [Limits::default(); PEER_BUDGETS],
+            budgets: Budgets::new(),
             window_step: (receive_depth / 8).clamp(1, MAX_WINDOW as u32),
             seed,
         }
@@ -316,20 +310,21 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
     }
 
     fn is_unfinished(&self, index: u32) -> bool {
-        (self.transfers.get(index)).is_some_and(|t| t.message.is_some() || t.received == 0)
+        (self.transfers.get(index)).is_some_and(Transfer::is_unfinished)
     }
 
+    #[inline(never)]
     fn start(&mut self, heap: &H, key: Key, first: &M, now: Millis) -> Result<u32, Reason> {
         self.transfers.reserve(heap).map_err(|_| Reason::NoMemory)?;
-        let is_response = first.mad().header.is_response();
+        let account = Account::new(first.mad().header.is_response(), key.peer, self.seed);
         let one = Limits {
             transfers: 1,
             bytes: 0,
         };
-        self.charge(key.peer, is_response, &one)?;
+        self.budgets.charge(account, one)?;
         let transfer = Transfer {
             key,
-            is_response,
+            account,
             message: None,
             early: None,
             early_count: 0,
@@ -356,12 +351,11 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
         reply: &mut impl FnMut(&M, Control),
     ) -> Result<Step<M>, Reason> {
         let number = packet.mad().rmpp.segment.get();
-        let unfinished = self.is_unfinished(index);
         let transfer = self.transfers.get_mut(index).ok_or(Reason::RmppUnknown)?;
         if number > transfer.window {
             return Err(Reason::RmppWindow);
         }
-        if number <= transfer.acked || !unfinished {
+        if number <= transfer.acked || !transfer.is_unfinished() {
             reply(&packet, transfer.ack());
             return Err(Reason::RmppDuplicate);
         }
@@ -369,13 +363,12 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
             return Err(Reason::RmppDuplicate);
         }
         let is_next = number == transfer.received.saturating_add(1);
-        if let Err(reason) = self.make_room(heap, index, &packet, is_next) {
+        if let Err(reason) = transfer.make_room(heap, &mut self.budgets, &packet, is_next) {
             reply(&packet, Control::Stop);
             self.forget(index);
             return Err(reason);
         }
 
-        let transfer = self.transfers.get_mut(index).ok_or(Reason::RmppUnknown)?;
         let mut acks = 0;
         if is_next {
             transfer.gap_told = false;
@@ -402,29 +395,7 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
         Ok(Step::Kept)
     }
 
-    /// Charges a new segment to its budgets, and makes sure that an early one has a place.
-    #[inline]
-    fn make_room(&mut self, heap: &H, index: u32, packet: &M, is_next: bool) -> Result<(), Reason> {
-        let transfer = self.transfers.get_mut(index).ok_or(Reason::RmppUnknown)?;
-        let mad = packet.mad();
-        let room = (packet.mad_size()).saturating_sub(class::data_offset(mad.header.class));
-        let before = room.saturating_mul(mad.rmpp.segment.get().saturating_sub(1) as usize);
-        if before >= MAX_PAYLOAD {
-            return Err(Reason::RmppLimit);
-        }
-        let mut bytes = packet.footprint();
-        if !is_next && transfer.early.is_none() {
-            transfer.early = Some(heap.array().map_err(|_| Reason::NoMemory)?);
-            bytes = bytes.saturating_add(size_of::<[Option<M>; MAX_WINDOW]>());
-        }
-        let (peer, is_response) = (transfer.key.peer, transfer.is_response);
-        let transfers = 0;
-        self.charge(peer, is_response, &Limits { transfers, bytes })?;
-        let transfer = self.transfers.get_mut(index).ok_or(Reason::RmppUnknown)?;
-        transfer.bytes = transfer.bytes.saturating_add(bytes);
-        Ok(())
-    }
-
+    #[inline(never)]
     fn finish(
         &mut self,
         index: u32,
@@ -445,6 +416,7 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
         Some(Step::Complete(message))
     }
 
+    #[inline(never)]
     fn forget(&mut self, index: u32) -> Option<Transfer<M, H>> {
         if self.is_unfinished(index) {
             self.release(index);
@@ -457,29 +429,6 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
         transfer
     }
 
-    /// The budgets that a transfer draws on, each with its limit.
-    #[inline]
-    fn budgets(&mut self, peer: Peer, is_response: bool) -> [Option<(&mut Limits, Limits)>; 2] {
-        if is_response {
-            return [Some((&mut self.responses, Limits::QP)), None];
-        }
-        let share = hash(self.seed, peer.digest(), 0) as usize % PEER_BUDGETS;
-        let share = self.peers.get_mut(share).map(|used| (used, Limits::PEER));
-        [Some((&mut self.requests, Limits::QP)), share]
-    }
-
-    #[inline]
-    fn charge(&mut self, peer: Peer, is_response: bool, more: &Limits) -> Result<(), Reason> {
-        let budgets = self.budgets(peer, is_response);
-        if !(budgets.iter().flatten()).all(|(used, limit)| limit.admits(used, more)) {
-            return Err(Reason::RmppLimit);
-        }
-        for (used, _) in budgets.into_iter().flatten() {
-            used.change(more, usize::saturating_add);
-        }
-        Ok(())
-    }
-
     /// Takes an unfinished transfer out of its list and its budgets.
     fn release(&mut self, index: u32) -> Option<()> {
         (self.transfers).unlink(&mut self.unfinished, Lane::Queue, index);
@@ -488,10 +437,7 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
             transfers: 1,
             bytes: transfer.bytes,
         };
-        let budgets = self.budgets(transfer.key.peer, transfer.is_response);
-        for (used, _) in budgets.into_iter().flatten() {
-            used.change(&held, usize::saturating_sub);
-        }
+        self.budgets.refund(transfer.account, held);
         Some(())
     }
 }

@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Circular lists through the slots of a [`Table`].
+//! Lists through the slots of a [`Table`].
 
 use super::{Heap, Table};
 
 /// The index of no slot.
 pub(super) const NONE: u32 = u32::MAX;
 
-/// A slot's neighbours in one list.
+/// A slot's neighbours in one list. Nothing reads or updates `previous` of the first entry, so that
+/// taking it out touches no other slot.
 #[derive(Clone, Copy)]
 pub(super) struct Link {
     pub(super) previous: u32,
@@ -17,16 +18,17 @@ pub(super) struct Link {
 impl Link {
     pub(super) const UNLINKED: Self = Self {
         previous: NONE,
+        next: NONE - 1,
+    };
+    /// The link of the only entry of a list.
+    pub(super) const ALONE: Self = Self {
+        previous: NONE,
         next: NONE,
     };
 
-    /// The link of the only entry of a list.
     #[inline(always)]
-    pub(super) fn alone(index: u32) -> Self {
-        Self {
-            previous: index,
-            next: index,
-        }
+    pub(super) fn is_linked(&self) -> bool {
+        self.next != Self::UNLINKED.next
     }
 }
 
@@ -35,16 +37,17 @@ impl Link {
 pub enum Lane {
     /// The table's own hash chains.
     Chain,
-    /// A [`super::Wheel`].
-    Timer,
     /// Any other use.
     Queue,
+    /// A [`super::Wheel`]. A table with two lanes lacks it.
+    Timer,
 }
 
 /// A first-in, first-out list of slots. Its owner keeps track of which list a slot is in.
 #[derive(Clone, Copy)]
 pub struct List {
     head: u32,
+    tail: u32,
 }
 
 impl Default for List {
@@ -56,7 +59,7 @@ impl Default for List {
 
 impl List {
     /// The list without entries.
-    pub const EMPTY: Self = Self { head: NONE };
+    pub const EMPTY: Self = Self::of(NONE);
 
     /// The index of the first entry.
     #[inline]
@@ -70,65 +73,76 @@ impl List {
         self.head == NONE
     }
 
+    /// The list of one slot.
     #[inline(always)]
-    pub(super) fn of(head: u32) -> Self {
-        Self { head }
+    pub(super) const fn of(index: u32) -> Self {
+        Self {
+            head: index,
+            tail: index,
+        }
     }
 
-    /// Makes sure that the list no longer starts at `index`, after which came the `rest`.
     #[inline(always)]
-    pub(super) fn forget(&mut self, index: u32, rest: Self) {
-        if self.head == index {
-            *self = rest;
-        }
+    pub(super) fn has_several(&self) -> bool {
+        self.head != self.tail
     }
 }
 
-impl<T, H: Heap, const N: usize> Table<T, H, N> {
+impl<T, H: Heap, const N: usize, const L: usize> Table<T, H, N, L> {
     /// Adds slot `index` at the end of `list`.
     #[inline(always)]
     pub fn push_back(&mut self, list: &mut List, lane: Lane, index: u32) {
-        let mut link = Link::alone(index);
-        match list.front().and_then(|head| self.link_mut(head, lane)) {
-            None => list.head = index,
-            Some(head) => {
-                link.previous = core::mem::replace(&mut head.previous, index);
-                link.next = list.head;
-                if let Some(tail) = self.link_mut(link.previous, lane) {
-                    tail.next = index;
-                }
-            }
-        }
+        let previous = core::mem::replace(&mut list.tail, index);
         if let Some(own) = self.link_mut(index, lane) {
-            *own = link;
+            (own.previous, own.next) = (previous, NONE);
+        }
+        if previous == NONE {
+            list.head = index;
+        } else if let Some(tail) = self.link_mut(previous, lane) {
+            tail.next = index;
         }
     }
 
     /// Adds slot `index` at the start of `list`.
-    #[inline]
     pub fn push_front(&mut self, list: &mut List, lane: Lane, index: u32) {
-        self.push_back(list, lane, index);
-        list.head = index;
+        let next = core::mem::replace(&mut list.head, index);
+        if let Some(own) = self.link_mut(index, lane) {
+            own.next = next;
+        }
+        match self.link_mut(next, lane) {
+            Some(head) => head.previous = index,
+            None => list.tail = index,
+        }
     }
 
     /// Takes slot `index` out of `list`, if it is in a list of this lane.
     #[inline(always)]
     pub fn unlink(&mut self, list: &mut List, lane: Lane, index: u32) {
-        if let Some(rest) = self.detach(lane, index) {
-            list.forget(index, rest);
+        if let Some(own) = self.link_mut(index, lane).filter(|own| own.is_linked()) {
+            let link = core::mem::replace(own, Link::UNLINKED);
+            self.close_gap(list, lane, index, link);
         }
     }
 
-    /// Joins the neighbours of a linked slot, and gives the list that starts after it.
+    /// Joins the neighbours that slot `index` had by `link`.
     #[inline(always)]
-    pub(super) fn detach(&mut self, lane: Lane, index: u32) -> Option<List> {
-        let link = core::mem::replace(self.link_mut(index, lane)?, Link::UNLINKED);
-        if link.next == index {
-            return Some(List::EMPTY);
+    pub(super) fn close_gap(&mut self, list: &mut List, lane: Lane, index: u32, link: Link) {
+        let Link { previous, next } = link;
+        if list.head == index {
+            list.head = next;
+            if next == NONE {
+                list.tail = NONE;
+            }
+            return;
         }
-        self.link_mut(link.previous, lane)?.next = link.next;
-        self.link_mut(link.next, lane)?.previous = link.previous;
-        Some(List::of(link.next))
+        if let Some(before) = self.link_mut(previous, lane) {
+            before.next = next;
+        }
+        if next == NONE {
+            list.tail = previous;
+        } else if let Some(after) = self.link_mut(next, lane) {
+            after.previous = previous;
+        }
     }
 
     /// Takes the first slot out of `list`.
@@ -142,11 +156,11 @@ impl<T, H: Heap, const N: usize> Table<T, H, N> {
     /// The entries of `list` with their indexes, in order.
     #[inline]
     pub fn entries(&self, list: List, lane: Lane) -> impl Iterator<Item = (u32, &T)> {
-        let mut cursor = list.front();
+        let mut cursor = list.head;
         core::iter::from_fn(move || {
-            let index = cursor?;
+            let index = Some(cursor).filter(|&index| index != NONE)?;
             let (value, link) = self.linked(index, lane)?;
-            cursor = (link.next != list.head).then_some(link.next);
+            cursor = link.next;
             Some((index, value))
         })
     }

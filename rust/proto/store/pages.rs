@@ -3,8 +3,9 @@
 //! An array that grows a page at a time and never moves its entries.
 
 use super::{Heap, NoMemory};
+use core::num::NonZero;
 
-const NEAR_PAGES: usize = 8;
+const NEAR_PAGES: usize = 16;
 const GROUPS: usize = 128;
 const PAGES_PER_GROUP: usize = 256;
 
@@ -15,19 +16,37 @@ type Directory<T, H, const N: usize> = <H as Heap>::Box<[Option<Group<T, H, N>>;
 /// The memory for one step of growth, allocated while no lock is held.
 pub struct Spare<T, H: Heap, const N: usize> {
     page: Page<T, H, N>,
-    group: Group<T, H, N>,
-    directory: Directory<T, H, N>,
+    group: Option<Group<T, H, N>>,
+    directory: Option<Directory<T, H, N>>,
 }
 
 impl<T: Default, H: Heap, const N: usize> Spare<T, H, N> {
-    /// Allocates it.
+    /// Allocates what an array of any size may need.
     pub fn new(heap: &H) -> Result<Self, NoMemory> {
+        Self::for_page(heap, NEAR_PAGES)
+    }
+
+    /// Allocates only what an array of `len` entries needs.
+    pub fn after(heap: &H, len: u32) -> Result<Self, NoMemory> {
+        Self::for_page(heap, split::<N>(len).0)
+    }
+
+    fn for_page(heap: &H, page: usize) -> Result<Self, NoMemory> {
+        let is_first = page == NEAR_PAGES;
+        let starts_group = is_first || (page > NEAR_PAGES && page % PAGES_PER_GROUP == 0);
         Ok(Self {
             page: heap.array()?,
-            group: heap.array()?,
-            directory: heap.array()?,
+            group: starts_group.then(|| heap.array()).transpose()?,
+            directory: is_first.then(|| heap.array()).transpose()?,
         })
     }
+}
+
+/// The page and entry numbers of `index`.
+#[inline(always)]
+fn split<const N: usize>(index: u32) -> (usize, usize) {
+    let size = NonZero::new(N as u32).unwrap_or(NonZero::<u32>::MIN);
+    ((index / size) as usize, (index % size) as usize)
 }
 
 /// Pages of `N` entries. No allocation is larger than one of them, or than a group of pointers.
@@ -52,53 +71,57 @@ impl<T, H: Heap, const N: usize> Pages<T, H, N> {
         self.len
     }
 
-    /// The page and entry numbers of `index`.
-    #[inline(always)]
-    fn split(index: u32) -> Option<(usize, usize)> {
-        let page = index.checked_div(N as u32)?;
-        Some((page as usize, index.checked_rem(N as u32)? as usize))
-    }
-
     #[inline(always)]
     pub(super) fn get(&self, index: u32) -> Option<&T> {
-        let (page, entry) = Self::split(index)?;
-        let page = match self.near.get(page) {
-            Some(near) => near,
+        let (page, entry) = split::<N>(index);
+        match self.near.get(page) {
+            Some(near) => near.as_ref()?.get(entry),
             None => {
-                let group = self.far.as_ref()?.get(page / PAGES_PER_GROUP)?;
-                group.as_ref()?.get(page % PAGES_PER_GROUP)?
+                unlikely();
+                let group = self.far.as_ref()?.get(page / PAGES_PER_GROUP)?.as_ref()?;
+                group.get(page % PAGES_PER_GROUP)?.as_ref()?.get(entry)
             }
-        };
-        page.as_ref()?.get(entry)
+        }
     }
 
     #[inline(always)]
     pub(super) fn get_mut(&mut self, index: u32) -> Option<&mut T> {
-        let (page, entry) = Self::split(index)?;
-        self.page_mut(page)?.as_mut()?.get_mut(entry)
-    }
-
-    #[inline(always)]
-    fn page_mut(&mut self, page: usize) -> Option<&mut Option<Page<T, H, N>>> {
+        let (page, entry) = split::<N>(index);
         match self.near.get_mut(page) {
-            Some(near) => Some(near),
+            Some(near) => near.as_mut()?.get_mut(entry),
             None => {
+                unlikely();
                 let group = self.far.as_mut()?.get_mut(page / PAGES_PER_GROUP)?;
-                group.as_mut()?.get_mut(page % PAGES_PER_GROUP)
+                let page = group.as_mut()?.get_mut(page % PAGES_PER_GROUP)?;
+                page.as_mut()?.get_mut(entry)
             }
         }
     }
 
-    /// Adds `N` entries.
+    /// Adds `N` entries. Fails if the spare was made for another length, and lacks a part.
     pub(super) fn grow(&mut self, spare: Spare<T, H, N>) -> Result<(), NoMemory> {
-        let (page, _) = Self::split(self.len).ok_or(NoMemory)?;
-        if page >= NEAR_PAGES {
-            let far = self.far.get_or_insert(spare.directory);
-            let group = far.get_mut(page / PAGES_PER_GROUP).ok_or(NoMemory)?;
-            group.get_or_insert(spare.group);
-        }
-        *self.page_mut(page).ok_or(NoMemory)? = Some(spare.page);
+        let (page, _) = split::<N>(self.len);
+        let place = match self.near.get_mut(page) {
+            Some(near) => near,
+            None => {
+                let far = fill(&mut self.far, spare.directory)?;
+                let group = far.get_mut(page / PAGES_PER_GROUP).ok_or(NoMemory)?;
+                let group = fill(group, spare.group)?;
+                group.get_mut(page % PAGES_PER_GROUP).ok_or(NoMemory)?
+            }
+        };
+        *place = Some(spare.page);
         self.len = self.len.saturating_add(N as u32);
         Ok(())
     }
 }
+
+fn fill<T>(place: &mut Option<T>, spare: Option<T>) -> Result<&mut T, NoMemory> {
+    *place = place.take().or(spare);
+    place.as_mut().ok_or(NoMemory)
+}
+
+/// Moves the branch that calls it out of the straight path.
+#[cold]
+#[inline(always)]
+fn unlikely() {}

@@ -33,36 +33,43 @@ impl From<u64> for Handle {
     }
 }
 
-/// The room for one entry and for one hash bucket.
-pub struct Slot<T> {
-    value: Option<T>,
-    generation: u32,
-    key: u32,
-    bucket: List,
-    /// The next free slot, while this one is free.
-    next_free: u32,
-    links: [Link; 3],
+impl Handle {
+    /// The index of the entry, for as long as it stays.
+    #[inline]
+    pub fn index(self) -> u32 {
+        self.index
+    }
 }
 
-impl<T> Default for Slot<T> {
+/// The room for one entry, with `L` lanes, and for one hash bucket.
+pub struct Slot<T, const L: usize = 3> {
+    value: Option<T>,
+    generation: u32,
+    /// The entry's key; or, while the slot is free, the next free one.
+    key: u32,
+    bucket: List,
+    links: [Link; L],
+}
+
+impl<T, const L: usize> Default for Slot<T, L> {
     fn default() -> Self {
         Self {
             value: None,
             generation: 0,
-            key: 0,
+            key: NONE,
             bucket: List::EMPTY,
-            next_free: NONE,
-            links: [Link::UNLINKED; 3],
+            links: [Link::UNLINKED; L],
         }
     }
 }
 
 /// Entries in pages of `N` slots, found by index, by [`Handle`] or by hash.
+/// Finding one is quickest if `N` is a power of two. Without timers, two lanes are enough.
 ///
 /// The index is a linear hash table with a bucket in every slot. Each new page splits as many
 /// buckets as it brings, so there is never a pause to rehash.
-pub struct Table<T, H: Heap, const N: usize> {
-    slots: Pages<Slot<T>, H, N>,
+pub struct Table<T, H: Heap, const N: usize, const L: usize = 3> {
+    slots: Pages<Slot<T, L>, H, N>,
     free: u32,
     len: u32,
     generation: u32,
@@ -70,13 +77,13 @@ pub struct Table<T, H: Heap, const N: usize> {
     mask: u32,
 }
 
-impl<T, H: Heap, const N: usize> Default for Table<T, H, N> {
+impl<T, H: Heap, const N: usize, const L: usize> Default for Table<T, H, N, L> {
     fn default() -> Self {
         Self::new()
     }
 }
 
-impl<T, H: Heap, const N: usize> Table<T, H, N> {
+impl<T, H: Heap, const N: usize, const L: usize> Table<T, H, N, L> {
     /// Makes a table without room.
     pub const fn new() -> Self {
         Self {
@@ -117,25 +124,29 @@ impl<T, H: Heap, const N: usize> Table<T, H, N> {
     pub fn reserve(&mut self, heap: &H) -> Result<(), NoMemory> {
         match self.has_room() {
             true => Ok(()),
-            false => self.grow(Spare::new(heap)?),
+            false => self.grow_from(heap),
         }
+    }
+
+    #[cold]
+    fn grow_from(&mut self, heap: &H) -> Result<(), NoMemory> {
+        self.grow(Spare::after(heap, self.capacity())?)
     }
 
     /// Adds `N` slots.
     #[cold]
-    pub fn grow(&mut self, spare: Spare<Slot<T>, H, N>) -> Result<(), NoMemory> {
+    pub fn grow(&mut self, spare: Spare<Slot<T, L>, H, N>) -> Result<(), NoMemory> {
         let old = self.capacity();
         self.slots.grow(spare)?;
         let last = self.capacity().saturating_sub(1);
         self.mask = u32::MAX.checked_shr(last.leading_zeros()).unwrap_or(0);
         for index in (old..=last).rev() {
             if let Some(slot) = self.slots.get_mut(index) {
-                slot.next_free = core::mem::replace(&mut self.free, index);
+                slot.key = core::mem::replace(&mut self.free, index);
             }
         }
         for bucket in (old..=last).filter(|_| old != 0) {
-            // Its entries have so far been in the bucket with the same number less the top bit.
-            self.rehash(bucket ^ (0x8000_0000u32.wrapping_shr(bucket.leading_zeros())));
+            self.split(bucket);
         }
         Ok(())
     }
@@ -152,17 +163,23 @@ impl<T, H: Heap, const N: usize> Table<T, H, N> {
     /// Stores `value`, and gives its index; or gives it back if there is no room.
     #[inline(always)]
     pub fn insert(&mut self, value: T) -> Result<u32, T> {
+        self.insert_with(value, |value| value).map(Handle::index)
+    }
+
+    /// Builds an entry from `part` right in its slot; or gives `part` back if there is no room.
+    #[inline(always)]
+    pub fn insert_with<P>(&mut self, part: P, build: impl FnOnce(P) -> T) -> Result<Handle, P> {
         let index = self.free;
         let Some(slot) = self.slots.get_mut(index) else {
-            return Err(value);
+            return Err(part);
         };
-        self.free = slot.next_free;
-        self.generation = self.generation.checked_add(1).unwrap_or(1);
-        self.len = self.len.wrapping_add(1);
-        slot.generation = self.generation;
         // A free slot holds nothing, so there is nothing to drop.
-        core::mem::forget(slot.value.replace(value));
-        Ok(index)
+        core::mem::forget(slot.value.replace(build(part)));
+        let generation = self.generation.wrapping_add(1).max(1);
+        (self.generation, slot.generation) = (generation, generation);
+        self.free = slot.key;
+        self.len = self.len.wrapping_add(1);
+        Ok(Handle { index, generation })
     }
 
     /// Takes an entry out. It must have left the caller's lists.
@@ -172,7 +189,7 @@ impl<T, H: Heap, const N: usize> Table<T, H, N> {
         let slot = self.slots.get_mut(index)?;
         slot.value.as_ref()?;
         slot.generation = 0;
-        slot.next_free = core::mem::replace(&mut self.free, index);
+        slot.key = core::mem::replace(&mut self.free, index);
         self.len = self.len.wrapping_sub(1);
         slot.value.take()
     }
@@ -196,56 +213,85 @@ impl<T, H: Heap, const N: usize> Table<T, H, N> {
         Handle { index, generation }
     }
 
+    /// The entry that `handle` names, if it is still there.
+    #[inline(always)]
+    pub fn resolve(&self, handle: Handle) -> Option<&T> {
+        let slot = self.slots.get(handle.index)?;
+        (slot.value.as_ref()).filter(|_| slot.generation == handle.generation)
+    }
+
+    /// The entry that `handle` names, if it is still there.
+    #[inline(always)]
+    pub fn resolve_mut(&mut self, handle: Handle) -> Option<&mut T> {
+        let slot = self.slots.get_mut(handle.index)?;
+        (slot.value.as_mut()).filter(|_| slot.generation == handle.generation)
+    }
+
     /// The index of the entry that `handle` names, if it is still there.
     #[inline]
     pub fn index(&self, handle: Handle) -> Option<u32> {
-        (handle.generation != 0 && self.handle(handle.index) == handle).then_some(handle.index)
+        self.resolve(handle).map(|_| handle.index)
     }
 
     /// Lets [`Self::find`] find the entry under `key`, unless it has a key already.
-    #[inline]
-    pub fn set_key(&mut self, index: u32, key: u32) {
-        match self.slots.get_mut(index) {
-            Some(slot) if !slot.has_key() => {
-                let [chain, ..] = &mut slot.links;
-                (slot.key, *chain) = (key, Link::alone(index));
-            }
-            _ => return,
-        }
+    #[inline(always)]
+    pub fn set_key(&mut self, index: u32, key: u32) -> Option<()> {
+        let slot = self.slots.get_mut(index)?;
+        let link = slot.links.first_mut().filter(|link| !link.is_linked())?;
+        (slot.key, *link) = (key, Link::ALONE);
         // Most chains have one entry, which is then linked already.
-        match self.bucket_mut(key) {
-            Some(bucket) if bucket.is_empty() => *bucket = List::of(index),
-            Some(&mut mut bucket) => self.push_back(&mut bucket, Lane::Chain, index),
-            None => {}
+        match self.bucket_mut(key)? {
+            bucket if bucket.is_empty() => *bucket = List::of(index),
+            &mut bucket => self.lengthen_chain(bucket, key, index)?,
         }
+        Some(())
+    }
+
+    #[inline(never)]
+    fn lengthen_chain(&mut self, mut chain: List, key: u32, index: u32) -> Option<()> {
+        self.push_back(&mut chain, Lane::Chain, index);
+        *self.bucket_mut(key)? = chain;
+        Some(())
     }
 
     /// Takes the entry out of the index.
-    #[inline]
-    pub fn clear_key(&mut self, index: u32) {
-        if let Some(slot) = self.slots.get(index).filter(|slot| slot.has_key()) {
-            self.unchain(index, slot.key);
+    #[inline(always)]
+    pub fn clear_key(&mut self, index: u32) -> Option<()> {
+        let slot = self.slots.get_mut(index)?;
+        let link = slot.links.first_mut().filter(|link| link.is_linked())?;
+        let (link, key) = (core::mem::replace(link, Link::UNLINKED), slot.key);
+        match self.bucket_mut(key)? {
+            &mut bucket if bucket.has_several() => self.shorten_chain(bucket, key, index, link)?,
+            bucket => *bucket = List::EMPTY,
         }
+        Some(())
     }
 
-    fn unchain(&mut self, index: u32, key: u32) -> Option<()> {
-        let rest = self.detach(Lane::Chain, index)?;
-        self.bucket_mut(key)?.forget(index, rest);
+    #[inline(never)]
+    fn shorten_chain(&mut self, mut chain: List, key: u32, index: u32, link: Link) -> Option<()> {
+        self.close_gap(&mut chain, Lane::Chain, index, link);
+        *self.bucket_mut(key)? = chain;
         Some(())
     }
 
     /// The entries that may have `key`, oldest first.
-    #[inline]
+    #[inline(always)]
     pub fn candidates(&self, key: u32) -> impl Iterator<Item = (u32, &T)> {
         let bucket = self.slots.get(self.bucket_of(key));
         self.entries(bucket.map_or(List::EMPTY, |slot| slot.bucket), Lane::Chain)
     }
 
     /// The index of the oldest entry under `key` that `matches`.
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, key: u32, mut matches: impl FnMut(&T) -> bool) -> Option<u32> {
-        let found = self.candidates(key).find(|(_, value)| matches(value));
-        found.map(|(index, _)| index)
+        let mut index = self.slots.get(self.bucket_of(key))?.bucket.front()?;
+        loop {
+            let slot = self.slots.get(index)?;
+            if slot.key == key && matches(slot.value.as_ref()?) {
+                return Some(index);
+            }
+            index = Some(slot.links.first()?.next).filter(|&next| next != NONE)?;
+        }
     }
 
     #[inline(always)]
@@ -261,17 +307,25 @@ impl<T, H: Heap, const N: usize> Table<T, H, N> {
         Some(&mut self.slots.get_mut(self.bucket_of(key))?.bucket)
     }
 
-    /// Moves the entries of `bucket` to where they belong now.
-    fn rehash(&mut self, bucket: u32) {
-        let Some(slot) = self.slots.get_mut(bucket) else {
-            return;
-        };
-        let mut chain = core::mem::take(&mut slot.bucket);
-        while let Some(index) = self.pop_front(&mut chain, Lane::Chain) {
-            if let Some(key) = self.slots.get(index).map(|slot| slot.key) {
-                self.set_key(index, key);
+    /// Fills a new bucket from the one that has had its entries: its number less the top bit.
+    fn split(&mut self, new: u32) -> Option<()> {
+        let old = new ^ 0x8000_0000u32.wrapping_shr(new.leading_zeros());
+        let (mut kept, mut moved) = (self.slots.get(old)?.bucket, List::EMPTY);
+        let mut cursor = kept.front();
+        while let Some(index) = cursor {
+            let slot = self.slots.get(index)?;
+            let link = *slot.links.first()?;
+            cursor = Some(link.next).filter(|&next| next != NONE);
+            if self.bucket_of(slot.key) == new {
+                self.close_gap(&mut kept, Lane::Chain, index, link);
+                self.push_back(&mut moved, Lane::Chain, index);
             }
         }
+        if !moved.is_empty() {
+            self.slots.get_mut(old)?.bucket = kept;
+            self.slots.get_mut(new)?.bucket = moved;
+        }
+        Some(())
     }
 
     #[inline(always)]
@@ -283,13 +337,5 @@ impl<T, H: Heap, const N: usize> Table<T, H, N> {
     pub(super) fn linked(&self, index: u32, lane: Lane) -> Option<(&T, &Link)> {
         let slot = self.slots.get(index)?;
         Some((slot.value.as_ref()?, slot.links.get(lane as usize)?))
-    }
-}
-
-impl<T> Slot<T> {
-    #[inline(always)]
-    fn has_key(&self) -> bool {
-        let [chain, ..] = self.links;
-        chain.next != NONE
     }
 }

@@ -98,7 +98,7 @@ impl<H: Heap> Wheel<H> {
     }
 
     /// Stops the timer of entry `index`, if it runs.
-    #[inline]
+    #[inline(always)]
     pub fn cancel<T: Timed, const N: usize>(
         &mut self,
         table: &mut Table<T, H, N>,

@@ -4,6 +4,7 @@
 //! Documentation/contract.md and Documentation/field-cases.md.
 
 mod back_off;
+mod datagrams;
 mod flow_control;
 mod formats;
 mod loss;

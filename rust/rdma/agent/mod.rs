@@ -12,13 +12,16 @@ pub use received::Received;
 pub use registration::{features, Notices, Registration};
 
 use crate::{
-    address::{Address, Ah, Arrival},
+    address::{Address, Ah, Arrival, Datagram},
     device::Port,
     sys,
 };
-use core::ptr::NonNull;
+use core::{mem::MaybeUninit, ptr::NonNull};
 use kernel::{prelude::*, sync::Arc};
-use mad_proto::{wire::Header, Millis};
+use mad_proto::{
+    wire::{Header, Mad},
+    Millis,
+};
 
 /// What an agent does with its packets.
 ///
@@ -156,16 +159,17 @@ impl<H: Handler> Agent<H> {
         request: *mut sys::ib_mad_send_buf,
         receive: *mut sys::ib_mad_recv_wc,
     ) {
+        let mut place = MaybeUninit::uninit();
         // SAFETY: The layer hands over `receive`, and keeps `request` alive during the call.
         let ((handler, endpoint), (mad, arrival)) =
-            unsafe { (Self::context(raw), Received::from_raw(receive)) };
+            unsafe { (Self::context(raw), Received::from_raw(receive, &mut place)) };
         // A local SMP comes with its sender's buffer, whoever that is and whatever it holds.
         let is_answer = !request.is_null() && mad.mad().header.is_response();
         // SAFETY: As above. Every buffer of this agent was posted by `Outgoing`.
         let cookie = unsafe {
             (is_answer && (*request).mad_agent == raw).then(|| outgoing::cookie(request))
         };
-        handler.received(endpoint, mad, &arrival, cookie);
+        handler.received(endpoint, mad, arrival, cookie);
     }
 
     /// # Safety
@@ -265,6 +269,23 @@ impl<'a> Endpoint<'a> {
         // SAFETY: An agent's QP is in the MAD layer's domain at its port.
         let ah = unsafe { Ah::reply(self.pd(), self.port, to) }?;
         Ok(Arc::new(ah, GFP_KERNEL)?)
+    }
+
+    /// Sends a MAD that expects no response, at a fraction of the cost of a post. The handler does
+    /// not hear of its end. May sleep.
+    ///
+    /// With `None` nothing has happened, and the MAD is to be posted instead. That is so while the
+    /// send queue is full, for example, and always on the C MAD layer.
+    #[inline(always)]
+    #[must_use]
+    pub fn send_datagram(self, to: &Datagram, mad: &Mad) -> Option<Result> {
+        let send = self.extensions?.send_datagram?;
+        let (to, mad) = (core::ptr::from_ref(to), core::ptr::from_ref(mad));
+        // SAFETY: The agent is alive, and both types have the layout of their C twins.
+        match unsafe { send(self.raw.as_ptr(), to.cast(), mad.cast()) } {
+            0 => Some(Ok(())),
+            errno => (errno != EAGAIN.to_errno()).then(|| kernel::error::to_result(errno)),
+        }
     }
 
     /// Counts a MAD that the agent had to discard, where the MAD layer keeps counters.

@@ -164,7 +164,7 @@ impl Outgoing<'_> {
 
     /// Sends the message to `ah`. On success, the handler hears of its end exactly once, with
     /// `cookie`. May sleep.
-    #[inline]
+    #[inline(always)]
     pub fn post(self, ah: Arc<Ah>, cookie: u64) -> Result {
         if !ah.is_for(self.endpoint.port) {
             return Err(EINVAL);

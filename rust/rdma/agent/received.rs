@@ -7,8 +7,8 @@ use crate::{
     os::{cgroup::Cgroup, task},
     sys,
 };
-use core::ptr::NonNull;
-use kernel::container_of;
+use core::{mem::MaybeUninit, ptr::NonNull};
+use kernel::{container_of, ffi::c_uint};
 use mad_proto::wire::{class, Mad};
 
 /// A received message. It may be kept after its agent and its device have gone.
@@ -31,12 +31,15 @@ impl Received {
     /// # Safety
     ///
     /// `raw` must be the argument of a receive handler that is still running.
-    #[inline]
-    pub(super) unsafe fn from_raw(raw: *mut sys::ib_mad_recv_wc) -> (Self, Arrival) {
+    #[inline(always)]
+    pub(super) unsafe fn from_raw(
+        raw: *mut sys::ib_mad_recv_wc,
+        place: &mut MaybeUninit<Arrival>,
+    ) -> (Self, &Arrival) {
         // SAFETY: During the handler the completion is valid, and the GRH is null or valid.
         unsafe {
-            let arrival =
-                Arrival::new(&*(*raw).wc, (*raw).recv_buf.grh.cast::<[u8; 40]>().as_ref());
+            let grh = (*raw).recv_buf.grh.cast::<[u8; 40]>().as_ref();
+            let arrival = Arrival::write(place, &*(*raw).wc, grh);
             (Self(NonNull::new_unchecked(raw)), arrival)
         }
     }
@@ -60,10 +63,18 @@ impl Received {
         unsafe { &*self.raw().recv_buf.__bindgen_anon_1.mad.cast() }
     }
 
+    /// The first packet, as far as it is part of the message.
+    #[inline]
+    pub fn first_packet(&self) -> &[u8] {
+        let len = self.size().min(self.packet_size());
+        // SAFETY: By the invariant the buffer has `packet_size` bytes.
+        unsafe { core::slice::from_raw_parts(self.raw().recv_buf.__bindgen_anon_1.mad.cast(), len) }
+    }
+
     /// The length of the message, with its headers counted once.
     #[inline]
     pub fn size(&self) -> usize {
-        self.raw().mad_len.try_into().unwrap_or(0)
+        self.raw().mad_len as c_uint as usize
     }
 
     /// The size of one packet.

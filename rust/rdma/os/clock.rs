@@ -14,7 +14,11 @@ pub const TICK: Millis = 1000u64.div_ceil(HZ);
 #[inline]
 pub fn now() -> Millis {
     // SAFETY: `get_jiffies_64` may be called in any context.
-    unsafe { sys::rdma_helper_jiffies() }.wrapping_mul(1000) / HZ
+    let ticks = unsafe { sys::rdma_helper_jiffies() };
+    match const { 1000 % HZ } {
+        0 => ticks.wrapping_mul(TICK),
+        _ => ticks.wrapping_mul(1000) / HZ,
+    }
 }
 
 /// `time` in ticks, rounded up.

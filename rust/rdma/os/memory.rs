@@ -27,9 +27,12 @@ impl Heap for Kmalloc {
     }
 }
 
+/// `__GFP_NOFAIL`: the allocation waits until it succeeds.
+pub const NEVER_FAIL: Flags = flags_from_gfp(1 << bindings::___GFP_NOFAIL_BIT);
+
 /// The flags for a gfp mask that a C caller passed.
 #[inline]
-pub fn flags_from_gfp(gfp: bindings::gfp_t) -> Flags {
+pub const fn flags_from_gfp(gfp: bindings::gfp_t) -> Flags {
     // SAFETY: `Flags` wraps one gfp mask and has its size, so it has its layout and no other bits.
     unsafe { core::mem::transmute::<bindings::gfp_t, Flags>(gfp) }
 }
@@ -52,8 +55,25 @@ impl Cache {
 
     /// Creates the cache, for objects of `size` bytes aligned to 8.
     pub fn create(&self, name: &'static CStr, size: usize) -> Result {
-        // SAFETY: `name` is a C string.
-        let cache = unsafe { sys::rdma_helper_cache_create(name.as_char_ptr(), size.try_into()?) };
+        self.create_with(name, size, None)
+    }
+
+    /// The same, for objects whose every byte is written as soon as they are allocated. They are
+    /// spared the zeroing of `init_on_alloc`, as those of any cache with a constructor are.
+    pub fn create_unzeroed(&self, name: &'static CStr, size: usize) -> Result {
+        extern "C" fn leave(_object: *mut c_void) {}
+        self.create_with(name, size, Some(leave))
+    }
+
+    fn create_with(
+        &self,
+        name: &'static CStr,
+        size: usize,
+        construct: Option<unsafe extern "C" fn(*mut c_void)>,
+    ) -> Result {
+        let (name, size) = (name.as_char_ptr(), size.try_into()?);
+        // SAFETY: `name` is a C string, and the constructor touches nothing.
+        let cache = unsafe { sys::rdma_helper_cache_create(name, size, construct) };
         self.0.store(cache, Relaxed);
         NonNull::new(cache).map(drop).ok_or(ENOMEM)
     }
@@ -71,9 +91,19 @@ impl Cache {
     /// Allocates an uninitialised object. May sleep.
     #[inline]
     pub fn allocate(&self) -> Result<NonNull<u8>> {
+        self.allocate_with(GFP_KERNEL)
+    }
+
+    /// Allocates an object with these flags.
+    #[inline]
+    pub fn allocate_with(&self, flags: Flags) -> Result<NonNull<u8>> {
         let cache = NonNull::new(self.0.load(Relaxed)).ok_or(ENOMEM)?;
-        // SAFETY: The cache was created, and `destroy` does not run beside this.
-        let object = unsafe { sys::rdma_helper_cache_alloc(cache.as_ptr(), bindings::GFP_KERNEL) };
+        // SAFETY: As in `flags_from_gfp`. The cache was created, and `destroy` does not run beside
+        // this.
+        let object = unsafe {
+            let gfp = core::mem::transmute::<Flags, bindings::gfp_t>(flags);
+            sys::rdma_helper_cache_alloc(cache.as_ptr(), gfp)
+        };
         NonNull::new(object.cast()).ok_or(ENOMEM)
     }
 }

@@ -1,8 +1,28 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The arguments of ioctls that can grow.
+//! Reading structs that a process may give in part.
 
-use kernel::{prelude::*, uaccess::UserSlice};
+use core::mem::MaybeUninit;
+use kernel::{
+    prelude::*,
+    uaccess::{UserSlice, UserSliceReader},
+};
+
+/// Reads as much of a `T` as there is, right into `place`, and zeroes the rest.
+#[inline(always)]
+pub fn read_padded<T: FromBytes>(
+    mut from: UserSliceReader,
+    place: &mut MaybeUninit<T>,
+) -> Result<&mut T> {
+    // SAFETY: These are the bytes of `place`, which need not be initialised.
+    let bytes =
+        unsafe { core::slice::from_raw_parts_mut(place.as_mut_ptr().cast(), size_of::<T>()) };
+    let (start, rest) = bytes.split_at_mut(from.len().min(size_of::<T>()));
+    from.read_raw(start)?;
+    rest.fill(MaybeUninit::new(0));
+    // SAFETY: Every byte has been written, and any bytes are a valid `T`.
+    Ok(unsafe { place.assume_init_mut() })
+}
 
 /// Reads a struct that starts with its size. An older one must hold at least `oldest` bytes, and a
 /// newer one only zeros in what this version does not know.

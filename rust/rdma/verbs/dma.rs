@@ -34,6 +34,8 @@ pub(super) struct Slots {
     chunks: KVec<Chunk>,
     size: usize,
     direction: c_int,
+    /// Most machines keep DMA coherent, and bounce nothing.
+    needs_sync: bool,
     port: Port,
 }
 
@@ -52,6 +54,7 @@ impl Slots {
             chunks: KVec::with_capacity(count.div_ceil(per_chunk), GFP_KERNEL)?,
             size,
             direction,
+            needs_sync: false,
             port: port.clone(),
         };
         while this.slots.len() < count {
@@ -68,6 +71,8 @@ impl Slots {
                 )
             })?;
             this.chunks.push_within_capacity(Chunk { memory, dma })?;
+            // SAFETY: The port is alive, and the address is mapped on it.
+            this.needs_sync |= unsafe { sys::rdma_helper_dma_need_sync(port.raw_device(), dma) };
             let wanted = count.saturating_sub(this.slots.len()).min(per_chunk);
             for offset in (0..CHUNK).step_by(stride).take(wanted) {
                 this.slots.push_within_capacity(Slot {
@@ -98,17 +103,25 @@ impl Slots {
     /// Makes what the device wrote to one of these slots visible.
     #[inline]
     pub(super) fn take(&self, slot: Slot) {
-        let device = self.port.raw_device();
-        // SAFETY: By the invariant, the range is mapped on this device in this direction.
-        unsafe { sys::rdma_helper_dma_sync_for_cpu(device, slot.dma, self.size, self.direction) }
+        if self.needs_sync {
+            let device = self.port.raw_device();
+            // SAFETY: By the invariant, the range is mapped on this device in this direction.
+            unsafe {
+                sys::rdma_helper_dma_sync_for_cpu(device, slot.dma, self.size, self.direction)
+            }
+        }
     }
 
     /// Hands one of these slots to the device.
     #[inline]
     pub(super) fn give(&self, slot: Slot) {
-        let device = self.port.raw_device();
-        // SAFETY: By the invariant, the range is mapped on this device in this direction.
-        unsafe { sys::rdma_helper_dma_sync_for_device(device, slot.dma, self.size, self.direction) }
+        if self.needs_sync {
+            let device = self.port.raw_device();
+            // SAFETY: By the invariant, the range is mapped on this device in this direction.
+            unsafe {
+                sys::rdma_helper_dma_sync_for_device(device, slot.dma, self.size, self.direction)
+            }
+        }
     }
 }
 

@@ -4,9 +4,11 @@
 
 mod dma;
 mod receive;
+mod routes;
 mod send;
 
-pub use receive::{ReceiveQueue, Reception, BATCH};
+pub use receive::{NoPacket, ReceiveQueue, Reception, BATCH};
+pub use routes::{NoRoute, RouteHandle};
 pub use send::{SendDone, SendQueue, Target};
 
 use crate::{
@@ -22,7 +24,7 @@ use kernel::{
     prelude::*,
     sync::{
         atomic::{AtomicFlag, Relaxed},
-        Arc,
+        Arc, SetOnce,
     },
 };
 use mad_proto::wire::Qp;
@@ -177,6 +179,8 @@ pub struct QueuePair {
     receive_cq: Cq,
     send_slots: Slots,
     receive_slots: Slots,
+    /// What the send queue leaves when it is dropped.
+    routes: SetOnce<routes::Routes>,
     pd: Arc<Pd>,
 }
 
@@ -231,6 +235,7 @@ impl QueuePair {
             receive_cq,
             send_slots,
             receive_slots,
+            routes: SetOnce::new(),
             pd: pd.clone(),
         };
         let qp = Arc::new(qp, GFP_KERNEL)?;
@@ -262,6 +267,16 @@ impl QueuePair {
     pub unsafe fn ah(&self, address: &Address) -> Result<Ah> {
         // SAFETY: Only the MAD layer can create a special QP, so this is its domain.
         unsafe { Ah::new(self.pd.raw.as_ptr(), self.port(), address) }
+    }
+
+    /// Makes an address handle for [`SendQueue::add_route`]. May sleep.
+    pub fn route(&self, address: &Address) -> Result<RouteHandle<'_>> {
+        Ok(RouteHandle {
+            qp: self,
+            address: *address,
+            // SAFETY: It is dropped during this borrow, or else is kept in `routes`.
+            ah: unsafe { self.ah(address) }?,
+        })
     }
 
     /// Whether the device has reported a fatal error since the last [`Self::reset`].

@@ -7,21 +7,37 @@ use crate::{
     address::{Arrival, GRH_SIZE},
     sys,
 };
-use core::ptr::{null, null_mut};
+use core::{
+    mem::MaybeUninit,
+    ptr::{null, null_mut},
+};
 use kernel::{error::to_result, prelude::*, sync::Arc};
 
 /// The most completions taken, or receives posted, in one call to the driver.
 pub const BATCH: usize = 16;
 
-/// What one receive brought.
-pub enum Reception<'a> {
-    /// A packet, without its GRH. It may be too short for a MAD.
-    Packet(Arrival, &'a [u8]),
-    /// An error. The QP has stopped receiving if the receive was `flushed`.
-    Error {
-        /// The device gave the buffer back unused.
-        flushed: bool,
-    },
+/// A packet in its receive buffer.
+pub struct Reception<'a> {
+    wc: &'a sys::ib_wc,
+    grh: &'a [u8; GRH_SIZE],
+    /// The packet, without its GRH. It may be too short for a MAD.
+    pub bytes: &'a [u8],
+}
+
+impl Reception<'_> {
+    /// Writes down how it arrived.
+    #[inline(always)]
+    pub fn write_arrival(&self, place: &mut MaybeUninit<Arrival>) {
+        Arrival::write(place, self.wc, Some(self.grh));
+    }
+}
+
+/// Why a receive brought no packet.
+pub enum NoPacket {
+    /// The device gave the buffer back unused: the QP has stopped receiving.
+    Flushed,
+    /// The device reported an error.
+    Failed,
 }
 
 #[derive(Zeroable)]
@@ -34,12 +50,13 @@ struct Scratch {
 ///
 /// # Invariants
 ///
-/// The device does not own the slots in `idle`, nor those of the first `polled` completions.
+/// The device does not own the slots in `idle`, nor those of the `unread` completions.
 pub struct ReceiveQueue {
     qp: Arc<QueuePair>,
     scratch: KBox<Scratch>,
     idle: KVec<u16>,
-    polled: usize,
+    /// The completions from the last poll that are still to be given out.
+    unread: core::ops::Range<usize>,
     epoch: u32,
 }
 
@@ -51,7 +68,7 @@ impl ReceiveQueue {
         let mut this = Self {
             scratch: KBox::zeroed(GFP_KERNEL)?,
             idle: KVec::with_capacity(qp.receive_slots.count().into(), GFP_KERNEL)?,
-            polled: 0,
+            unread: 0..0,
             epoch: 0,
             qp,
         };
@@ -62,41 +79,42 @@ impl ReceiveQueue {
     /// Takes up to [`BATCH`] completions, and tells how many.
     #[inline]
     pub fn poll(&mut self) -> usize {
-        self.polled = (self.qp.receive_cq).poll(self.qp.port(), &mut self.scratch.completions);
-        for wc in self.scratch.completions.iter().take(self.polled) {
-            if let Some(slot) = slot_of(wc, self.epoch) {
-                // There is room for every slot, and each completes once.
-                let _ = self.idle.push_within_capacity(slot);
-            }
-        }
-        self.polled
+        self.unread = 0..(self.qp.receive_cq).poll(self.qp.port(), &mut self.scratch.completions);
+        self.unread.end
     }
 
-    /// What the last [`Self::poll`] took, in order.
-    #[inline]
-    pub fn receptions(&self) -> impl Iterator<Item = Reception<'_>> {
-        let slots = &self.qp.receive_slots;
-        (self.scratch.completions.iter().take(self.polled)).filter_map(move |wc| {
-            let slot = slots.get(slot_of(wc, self.epoch)?)?;
-            slots.take(slot);
-            if wc.status != sys::IB_WC_SUCCESS {
-                let flushed = wc.status == sys::IB_WC_WR_FLUSH_ERR;
-                return Some(Reception::Error { flushed });
+    /// The next of the receives that were polled. Take them all before polling again.
+    #[inline(always)]
+    pub fn next_reception(&mut self) -> Option<Result<Reception<'_>, NoPacket>> {
+        let (wc, index) = loop {
+            let wc = self.scratch.completions.get(self.unread.next()?)?;
+            if let Some(index) = slot_of(wc, self.epoch) {
+                break (wc, index);
             }
-            // SAFETY: By the invariant the device has finished with the slot, and it is not posted
-            // again while `self` is borrowed.
-            let bytes = unsafe { core::slice::from_raw_parts(slot.cpu.as_ptr(), slots.size()) };
-            let (grh, mad) = bytes.split_first_chunk::<GRH_SIZE>()?;
-            let len = (wc.byte_len as usize).saturating_sub(GRH_SIZE);
-            let mad = mad.get(..len).unwrap_or(mad);
-            Some(Reception::Packet(Arrival::new(wc, Some(grh)), mad))
-        })
+        };
+        // There is room for every slot, and each completes once.
+        let _ = self.idle.push_within_capacity(index);
+        let slots = &self.qp.receive_slots;
+        let slot = slots.get(index)?;
+        slots.take(slot);
+        match wc.status {
+            sys::IB_WC_SUCCESS => {}
+            sys::IB_WC_WR_FLUSH_ERR => return Some(Err(NoPacket::Flushed)),
+            _ => return Some(Err(NoPacket::Failed)),
+        }
+        // SAFETY: The device has finished with the slot, and it is not posted again while `self` is
+        // borrowed.
+        let bytes = unsafe { core::slice::from_raw_parts(slot.cpu.as_ptr(), slots.size()) };
+        let bytes = bytes
+            .get(..(wc.byte_len as usize).max(GRH_SIZE))
+            .unwrap_or(bytes);
+        let (grh, bytes) = bytes.split_first_chunk()?;
+        Some(Ok(Reception { wc, grh, bytes }))
     }
 
     /// Posts every buffer that the device does not have.
     #[inline]
     pub fn refill(&mut self) -> Result {
-        self.polled = 0;
         while !self.idle.is_empty() {
             self.post_batch()?;
         }

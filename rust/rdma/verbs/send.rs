@@ -2,8 +2,11 @@
 
 //! The send queue. Each packet is copied into a slot, so the device never owns a caller's memory.
 
-use super::{slot_of, work_id, QueuePair, Reset, BATCH};
-use crate::sys;
+use super::{
+    routes::{NoRoute, RouteHandle, Routes},
+    slot_of, work_id, QueuePair, Reset, BATCH,
+};
+use crate::{address::Datagram, sys};
 use core::ptr::null;
 use kernel::{error::to_result, prelude::*, sync::Arc};
 
@@ -32,6 +35,8 @@ impl Target {
 pub struct SendDone {
     /// What [`SendQueue::post`] was given.
     pub tag: u64,
+    /// It came from [`SendQueue::post_datagram`].
+    pub is_datagram: bool,
     /// An `ib_wc_status`.
     pub status: u32,
     /// The device's own code for a failure.
@@ -46,6 +51,8 @@ struct Packet {
     len: u16,
     /// It has been flushed and posted again since the last failure.
     reposted: bool,
+    /// The place of the route that it holds, if it is a datagram.
+    route: Option<u8>,
 }
 
 /// The send side of a [`QueuePair`]. No method sleeps.
@@ -59,6 +66,7 @@ struct Packet {
 pub struct SendQueue {
     qp: Arc<QueuePair>,
     packets: KVVec<Option<Packet>>,
+    routes: Routes,
     free: KVec<u16>,
     flushed: KVec<u16>,
     completions: KBox<[sys::ib_wc; BATCH]>,
@@ -82,6 +90,7 @@ impl SendQueue {
             packets: KVVec::from_elem(None, count.into(), GFP_KERNEL)?,
             flushed: KVec::with_capacity(count.into(), GFP_KERNEL)?,
             completions: KBox::zeroed(GFP_KERNEL)?,
+            routes: Routes::new()?,
             unread: 0..0,
             epoch: 0,
             halted: false,
@@ -102,30 +111,73 @@ impl SendQueue {
     /// # Safety
     ///
     /// `target.ah` must be a handle of this QP's device, and stay valid until `tag` is given back.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn post(
         &mut self,
         target: Target,
         tag: u64,
         fill: impl FnOnce(&mut [u8]) -> Option<usize>,
     ) -> Result {
-        let index = *self.free.last().ok_or(ENOMEM)?;
-        let slots = &self.qp.send_slots;
-        let slot = slots.get(index).ok_or(EINVAL)?;
+        self.send(target, None, tag, fill)
+    }
+
+    /// As [`Self::post`], by an address handle that the queue keeps.
+    #[inline(always)]
+    pub fn post_datagram(
+        &mut self,
+        to: &Datagram,
+        tag: u64,
+        fill: impl FnOnce(&mut [u8]) -> Option<usize>,
+    ) -> Result<Result, NoRoute> {
+        let (route, ah) = self.routes.hold(&to.address())?;
+        let target = Target {
+            ah,
+            qp: to.qp,
+            qkey: Target::OWN_QKEY,
+            pkey_index: to.pkey_index,
+            exit_port: self.qp.port().number() as u8,
+        };
+        let result = self.send(target, Some(route), tag, fill);
+        Ok(result.inspect_err(|_| self.routes.release(route)))
+    }
+
+    /// Keeps a handle for datagrams, and gives back whichever one is left over.
+    pub fn add_route<'a>(&mut self, mut new: RouteHandle<'a>) -> Option<impl Sized + 'a> {
+        if core::ptr::eq(new.qp, &*self.qp) {
+            new.ah = self.routes.add(&new.address, new.ah)?;
+        }
+        Some(new)
+    }
+
+    /// The target's address handle must stay valid until the packet is retired.
+    #[inline(always)]
+    fn send(
+        &mut self,
+        target: Target,
+        route: Option<u8>,
+        tag: u64,
+        fill: impl FnOnce(&mut [u8]) -> Option<usize>,
+    ) -> Result {
+        let (qp, index) = (&*self.qp, *self.free.last().ok_or(ENOMEM)?);
+        let place = self.packets.get_mut(usize::from(index)).ok_or(EINVAL)?;
+        let (slots, slot) = (&qp.send_slots, qp.send_slots.get(index).ok_or(EINVAL)?);
         slots.take(slot);
         // SAFETY: By the invariant the device does not own the slot, and `self` is exclusive.
         let bytes = unsafe { core::slice::from_raw_parts_mut(slot.cpu.as_ptr(), slots.size()) };
-        let packet = Packet {
+        let packet = place.insert(Packet {
             len: fill(bytes).ok_or(EINVAL)?.min(slots.size()) as u16,
             target,
             tag,
             reposted: false,
-        };
+            route,
+        });
         slots.give(slot);
-        self.submit(index, &packet)?;
-        self.free.pop();
-        *self.packets.get_mut(usize::from(index)).ok_or(EINVAL)? = Some(packet);
-        Ok(())
+        let result = submit(qp, work_id(self.epoch, index), slot.dma, packet);
+        match result {
+            Ok(()) => drop(self.free.pop()),
+            Err(_) => *place = None,
+        }
+        result
     }
 
     /// Takes up to [`BATCH`] completions for [`Self::next_done`], and tells how many.
@@ -136,7 +188,7 @@ impl SendQueue {
     }
 
     /// The next packet that is finished, of those polled.
-    #[inline]
+    #[inline(always)]
     pub fn next_done(&mut self) -> Option<SendDone> {
         loop {
             let wc = self.completions.get(self.unread.next()?)?;
@@ -174,8 +226,8 @@ impl SendQueue {
         let index = self.flushed.remove(0).ok()?;
         let packet = self.packets.get_mut(usize::from(index))?.as_mut()?;
         packet.reposted = true;
-        let packet = *packet;
-        self.submit(index, &packet).err()?;
+        let slot = self.qp.send_slots.get(index)?;
+        submit(&self.qp, work_id(self.epoch, index), slot.dma, packet).err()?;
         self.retire(index, sys::IB_WC_WR_FLUSH_ERR, 0)
     }
 
@@ -189,13 +241,8 @@ impl SendQueue {
         loop {
             let packet = self.packets.get_mut(usize::from(*from))?.take();
             *from = from.saturating_add(1);
-            if let Some(Packet { tag, .. }) = packet {
-                let (status, vendor) = (sys::IB_WC_WR_FLUSH_ERR, 0);
-                return Some(SendDone {
-                    tag,
-                    status,
-                    vendor,
-                });
+            if let Some(packet) = packet {
+                return Some(self.end(&packet, sys::IB_WC_WR_FLUSH_ERR, 0));
             }
         }
     }
@@ -228,40 +275,60 @@ impl SendQueue {
     }
 
     /// Frees a slot that the device has finished with.
-    #[inline]
+    #[inline(always)]
     fn retire(&mut self, index: u16, status: u32, vendor: u32) -> Option<SendDone> {
-        let tag = self.packets.get_mut(usize::from(index))?.take()?.tag;
+        let packet = self.packets.get_mut(usize::from(index))?.take()?;
         // There is room for every slot, and this one was not free.
         let _ = self.free.push_within_capacity(index);
-        Some(SendDone {
-            tag,
-            status,
-            vendor,
-        })
+        Some(self.end(&packet, status, vendor))
     }
 
-    #[inline]
-    fn submit(&self, index: u16, packet: &Packet) -> Result {
-        let post = self.qp.port().operations().post_send.ok_or(EOPNOTSUPP)?;
-        let mut sge = sys::ib_sge {
-            addr: self.qp.send_slots.get(index).ok_or(EINVAL)?.dma,
-            length: packet.len.into(),
-            lkey: self.qp.lkey,
-        };
-        let mut request = sys::ib_ud_wr {
-            ah: packet.target.ah,
-            remote_qpn: packet.target.qp,
-            remote_qkey: packet.target.qkey,
-            pkey_index: packet.target.pkey_index,
-            port_num: packet.target.exit_port.into(),
-            ..pin_init::zeroed()
-        };
-        request.wr.__bindgen_anon_1.wr_id = work_id(self.epoch, index);
-        (request.wr.sg_list, request.wr.num_sge) = (&raw mut sge, 1);
-        request.wr.opcode = sys::IB_WR_SEND;
-        request.wr.send_flags = sys::IB_SEND_SIGNALED as c_int;
-        // SAFETY: The request is valid during the call, the slot is mapped while the QP lives, and
-        // the caller of `post` vouched for the address handle.
-        to_result(unsafe { post(self.qp.as_raw(), (&raw const request).cast(), &mut null()) })
+    #[inline(always)]
+    fn end(&mut self, packet: &Packet, status: u32, vendor: u32) -> SendDone {
+        if let Some(route) = packet.route {
+            self.routes.release(route);
+        }
+        SendDone {
+            tag: packet.tag,
+            is_datagram: packet.route.is_some(),
+            status,
+            vendor,
+        }
+    }
+}
+
+impl Drop for SendQueue {
+    fn drop(&mut self) {
+        // The device may use them for as long as the QP exists.
+        self.qp.routes.populate(core::mem::take(&mut self.routes));
+    }
+}
+
+/// Gives the device the packet in the slot at `dma`.
+#[inline(always)]
+fn submit(qp: &QueuePair, id: u64, dma: u64, packet: &Packet) -> Result {
+    let post = qp.port().operations().post_send.ok_or(EOPNOTSUPP)?;
+    let mut sge = sys::ib_sge {
+        addr: dma,
+        length: packet.len.into(),
+        lkey: qp.lkey,
+    };
+    let mut request = sys::ib_ud_wr {
+        ah: packet.target.ah,
+        remote_qpn: packet.target.qp,
+        remote_qkey: packet.target.qkey,
+        pkey_index: packet.target.pkey_index,
+        port_num: packet.target.exit_port.into(),
+        ..pin_init::zeroed()
+    };
+    request.wr.__bindgen_anon_1.wr_id = id;
+    (request.wr.sg_list, request.wr.num_sge) = (&raw mut sge, 1);
+    request.wr.opcode = sys::IB_WR_SEND;
+    request.wr.send_flags = sys::IB_SEND_SIGNALED as c_int;
+    // SAFETY: The request is valid during the call, and the slot is mapped while the QP lives. The
+    // packet holds its route, or else the caller of `post` vouched for the address handle.
+    match unsafe { post(qp.as_raw(), (&raw const request).cast(), &mut null()) } {
+        0 => Ok(()),
+        error => to_result(error),
     }
 }

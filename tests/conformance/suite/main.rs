@@ -19,6 +19,7 @@ mod batches;
 mod buffers;
 mod capture;
 mod cgroups;
+mod datagrams;
 mod directed;
 mod drivers;
 mod extended;
@@ -55,6 +56,7 @@ const GROUPS: &[(&str, Cases)] = &[
     ("batches", batches::CASES),
     ("buffers", buffers::CASES),
     ("capture", capture::CASES),
+    ("datagrams", datagrams::CASES),
     ("directed", directed::CASES),
     ("drivers", drivers::CASES),
     ("extended", extended::CASES),

@@ -6,8 +6,8 @@ use crate::{mad, Packet, Post, Segments, TestHeap};
 use mad_proto::{
     address::Destination,
     engine::{
-        Client, Config, Engine, Environment, Incoming, Outcome, PostError, Profile, Refusal,
-        Request, TransactionPage, Transmission, Verdict, Wire,
+        Client, Completion, Config, Engine, Environment, Incoming, Outcome, PostError, Profile,
+        Refusal, Request, TransactionPage, Transmission, Verdict, Wire,
     },
     redirect::Redirect,
     registration::Claim,
@@ -345,6 +345,11 @@ impl Node {
                 let answers = request.map(|handle| self.engine.buffer(handle).unwrap().serial);
                 self.deliver(vec![agent.0], message, answers);
             }
+            Verdict::Answer(completion) => {
+                let (agent, serial) = (message.mad().header.agent_id(), completion.buffer.serial);
+                self.deliver(vec![agent], message, Some(serial));
+                self.note(completion);
+            }
             Verdict::Segment(segment) => self.reassemble(message, segment),
             Verdict::Redirect(handle) => match Redirect::parse(message.mad()) {
                 Some(redirect) => {
@@ -389,24 +394,28 @@ impl Node {
         });
     }
 
+    fn note(&mut self, completion: Completion<Self>) {
+        let serial = completion.buffer.serial;
+        let mut pending = self.engine.wire.pending.iter();
+        assert!(
+            pending.all(|&(_, other, _)| other != serial),
+            "the device has the buffer"
+        );
+        assert!(
+            !std::mem::replace(&mut self.completed[serial], true),
+            "a second completion"
+        );
+        self.done.push(Done {
+            serial,
+            outcome: completion.outcome,
+            retries: completion.retries,
+            at: self.now,
+        });
+    }
+
     fn collect(&mut self) {
         while let Some(completion) = self.engine.next_completion() {
-            let serial = completion.buffer.serial;
-            let mut pending = self.engine.wire.pending.iter();
-            assert!(
-                pending.all(|&(_, other, _)| other != serial),
-                "the device has the buffer"
-            );
-            assert!(
-                !std::mem::replace(&mut self.completed[serial], true),
-                "a second completion"
-            );
-            self.done.push(Done {
-                serial,
-                outcome: completion.outcome,
-                retries: completion.retries,
-                at: self.now,
-            });
+            self.note(completion);
         }
         assert_eq!(
             self.engine.in_flight() as usize,
