@@ -11,6 +11,9 @@ die() {
 	exit 1
 }
 
+# Prints a path from a make variable, in which the user's shell may have left a "~".
+untilde() { printf '%s\n' "${1/#\~\//"$HOME"/}"; }
+
 # step TITLE COMMAND...: runs a long command, showing the time taken so far, and its output only if it fails.
 step() {
 	local title=$1 log start=$SECONDS pid status=0

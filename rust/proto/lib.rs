@@ -36,6 +36,7 @@ pub mod stats;
 pub mod store;
 pub mod subscription;
 pub mod trap;
+pub mod umad;
 pub mod wire;
 
 /// A time, in milliseconds on a clock that never goes back.

@@ -8,6 +8,7 @@ use kernel::{
     prelude::*,
     uaccess::UserSlice,
 };
+pub(crate) use mad_proto::umad::{RegisterExt, REGISTER_AGENT_EXT};
 use rdma::address::{Address, Global};
 pub(crate) use rdma::os::user::read_sized;
 use zerocopy::byteorder::big_endian::{U16, U32};
@@ -19,7 +20,6 @@ pub(crate) const UNREGISTER_AGENT: u32 = _IOW::<u32>(MAGIC, 2);
 pub(crate) const ENABLE_PKEY: u32 = _IO(MAGIC, 3);
 pub(crate) const REGISTER_AGENT2: u32 = _IOWR::<Register2>(MAGIC, 4);
 pub(crate) const QUERY_FEATURES: u32 = _IO(MAGIC, 0xc0);
-pub(crate) const REGISTER_AGENT_EXT: u32 = _IO(MAGIC, 0xc1);
 pub(crate) const SET_FLAGS: u32 = _IO(MAGIC, 0xc2);
 pub(crate) const SEND_BATCH: u32 = _IO(MAGIC, 0xc3);
 pub(crate) const RECV_BATCH: u32 = _IO(MAGIC, 0xc4);
@@ -118,29 +118,6 @@ pub(crate) struct Register2 {
     pub(crate) oui: u32,
     pub(crate) rmpp_version: u8,
     reserved: [u8; 3],
-}
-
-/// `struct ib_user_mad_reg_ext`, with its `struct ib_mad_filter`.
-#[derive(Default, FromBytes, IntoBytes)]
-#[repr(C)]
-pub(crate) struct RegisterExt {
-    pub(crate) size: u32,
-    pub(crate) id: u32,
-    pub(crate) qp: u32,
-    pub(crate) flags: u32,
-    pub(crate) method_mask: [u64; 2],
-    pub(crate) oui: u32,
-    pub(crate) class: u8,
-    pub(crate) version: u8,
-    pub(crate) rmpp_version: u8,
-    pub(crate) reserved: u8,
-    pub(crate) num_attrs: u32,
-    pub(crate) num_traps: u32,
-    pub(crate) attrs: [u16; 16],
-    pub(crate) traps: [u16; 16],
-    pub(crate) lids: [u16; 2],
-    pub(crate) filter_reserved: u32,
-    pub(crate) gids: [[u8; 16]; 2],
 }
 
 /// `struct ib_user_mad_features` and `struct ib_user_mad_flags`.

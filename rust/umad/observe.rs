@@ -7,8 +7,8 @@ use crate::{
     file::Shared,
     mailbox::{Content, Entry},
 };
-use kernel::prelude::*;
 use mad_proto::wire::Header;
+use rdma::os::trace::Observers;
 
 /// `trace.c` has the same numbers.
 #[repr(u32)]
@@ -18,18 +18,24 @@ enum Event {
     ReadFailed,
 }
 
-extern "C" {
-    /// The `atomic_t` that counts enabled tracepoints.
-    static ib_umad_observers: c_int;
+// SAFETY: `trace.c` defines an `atomic_t`, and a function that only reads these two headers.
+unsafe extern "C" {
+    /// Counts enabled tracepoints.
+    safe static ib_umad_observers: Observers;
 
-    fn ib_umad_trace(event: Event, device: u32, port: u32, record: *const u8, mad: *const u8);
+    safe fn ib_umad_trace(
+        event: Event,
+        device: u32,
+        port: u32,
+        record: &RecordHeader,
+        mad: &Header,
+    );
 }
 
 /// Whether anyone is tracing.
 #[inline(always)]
 pub(crate) fn is_on() -> bool {
-    // SAFETY: This is `READ_ONCE` of an aligned word.
-    unsafe { (&raw const ib_umad_observers).read_volatile() != 0 }
+    ib_umad_observers.any()
 }
 
 impl Shared {
@@ -50,8 +56,6 @@ impl Shared {
     }
 
     fn trace(&self, event: Event, record: &RecordHeader, mad: &Header) {
-        let (record, mad) = (record.as_bytes().as_ptr(), mad.as_bytes().as_ptr());
-        // SAFETY: The function reads a `struct ib_user_mad_hdr` and a MAD header.
-        unsafe { ib_umad_trace(event, self.origin.0, self.origin.1, record, mad) }
+        ib_umad_trace(event, self.origin.0, self.origin.1, record, mad)
     }
 }

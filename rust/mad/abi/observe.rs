@@ -13,6 +13,7 @@ use mad_proto::{
 };
 use rdma::{
     address::Arrival,
+    os::trace::Observers,
     verbs::{QueuePair, Target},
 };
 use zerocopy::FromZeros;
@@ -26,34 +27,32 @@ pub(crate) enum AgentEvent {
     Received,
 }
 
-extern "C" {
-    /// The `atomic_t` that counts running captures and enabled tracepoints.
-    static ib_mad_observers: c_int;
+// SAFETY: `trace.c` defines these. The safe functions only count, or read their arguments.
+unsafe extern "C" {
+    /// Counts running captures and enabled tracepoints.
+    safe static ib_mad_observers: Observers;
 
-    fn ib_mad_observe() -> c_int;
-    fn ib_mad_unobserve();
+    safe fn ib_mad_observe() -> c_int;
+    safe fn ib_mad_unobserve();
     fn ib_mad_trace_packet(packet: &Packet, mad: *const u8);
-    fn ib_mad_trace_agent(event: AgentEvent, place: &Place, id: u32, class: u8, version: u8);
-    fn ib_mad_trace_done(place: &Place, id: u32, header: *const u8, status: u32, retries: u32);
+    safe fn ib_mad_trace_agent(event: AgentEvent, place: &Place, id: u32, class: u8, version: u8);
+    safe fn ib_mad_trace_done(place: &Place, id: u32, header: &Header, status: u32, retries: u32);
     fn ib_mad_trace_drop(place: &Place, id: u32, reason: *const u8, len: usize);
 }
 
 /// Whether anyone is capturing or tracing.
 #[inline(always)]
 pub(crate) fn is_on() -> bool {
-    // SAFETY: This is `READ_ONCE` of an aligned word.
-    unsafe { (&raw const ib_mad_observers).read_volatile() != 0 }
+    ib_mad_observers.any()
 }
 
 /// Turns the hooks on, until the matching [`end`].
 pub(crate) fn begin() {
-    // SAFETY: It only counts.
-    unsafe { ib_mad_observe() };
+    ib_mad_observe();
 }
 
 pub(crate) fn end() {
-    // SAFETY: It only counts.
-    unsafe { ib_mad_unobserve() }
+    ib_mad_unobserve()
 }
 
 fn show(qp: &MadQp, mut packet: Packet, pkey_index: u16, mad: &[u8]) {
@@ -142,16 +141,13 @@ pub(crate) fn local(agent: &Agent, is_sent: bool, pkey_index: u16, mad: &[u8]) {
 #[cold]
 pub(crate) fn agent(event: AgentEvent, agent: &Agent) {
     let (class, version) = agent.class;
-    // SAFETY: The function only reads its arguments.
-    unsafe { ib_mad_trace_agent(event, &agent.qp.place(), agent.id(), class, version) }
+    ib_mad_trace_agent(event, &agent.qp.place(), agent.id(), class, version)
 }
 
 /// A post has ended with this `ib_wc_status`.
 #[cold]
 pub(super) fn completed(agent: &Agent, header: &Header, status: u32, retries: u32) {
-    let (place, header) = (agent.qp.place(), header.as_bytes().as_ptr());
-    // SAFETY: The function reads one MAD header.
-    unsafe { ib_mad_trace_done(&place, agent.id(), header, status, retries) }
+    ib_mad_trace_done(&agent.qp.place(), agent.id(), header, status, retries)
 }
 
 /// A packet for the agent with `id`, or for nobody, has been dropped.

@@ -13,6 +13,7 @@ pub mod netns;
 pub mod sysfs;
 pub mod task;
 pub mod thread;
+pub mod trace;
 pub mod user;
 pub mod work;
 

@@ -12,40 +12,17 @@ use crate::{
 use anyhow::{anyhow, ensure, Context, Result};
 use mad_proto::{
     notice::trap,
+    umad::{RegisterExt, REGISTER_AGENT_EXT},
     wire::{class, method, MAD_SIZE},
 };
 use std::{fs::File, io::Read, time::UNIX_EPOCH};
-use zerocopy_derive::{FromBytes, IntoBytes};
 
 /// From `rdma/ib_user_mad_ext.h`.
-const REGISTER_AGENT_EXT: u32 = 0x1bc1;
 const LISTEN: u32 = 1 << 16;
 const GAP_LID: [u8; 2] = [0xff; 2];
 /// The size of `struct ib_user_mad_hdr`, and where it has the sender's LID.
 const RECORD_HEADER: usize = 64;
 const RECORD_LID: usize = 28;
-
-/// `struct ib_user_mad_reg_ext`.
-#[derive(Default, FromBytes, IntoBytes)]
-#[repr(C)]
-struct Registration {
-    size: u32,
-    id: u32,
-    qp: u32,
-    flags: u32,
-    methods: [u64; 2],
-    oui: u32,
-    class: u8,
-    version: u8,
-    rmpp_and_reserved: [u8; 2],
-    num_attrs: u32,
-    num_traps: u32,
-    attrs: [u16; 16],
-    traps: [u16; 16],
-    lids: [u16; 2],
-    reserved: u32,
-    gids: [[u8; 16]; 2],
-}
 
 /// The first active InfiniBand port of `link`, or else its first one that may yet become active.
 fn choose(link: Option<&Link>) -> Result<Node> {
@@ -71,16 +48,16 @@ fn choose(link: Option<&Link>) -> Result<Node> {
 }
 
 fn subscribe(node: &Node, options: &Watch) -> Result<File> {
-    let mut registration = Registration {
+    let mut registration = RegisterExt {
         qp: 1,
         flags: LISTEN,
-        methods: [1 << method::REPORT, 0],
+        method_mask: [1 << method::REPORT, 0],
         class: class::SA,
         version: 2,
         num_traps: options.trap.len() as u32,
         lids: options.lid.unwrap_or_default(),
         gids: (options.gid.map(|gids| gids.map(|gid| gid.octets()))).unwrap_or_default(),
-        ..Registration::default()
+        ..RegisterExt::default()
     };
     let traps = registration.traps.get_mut(..options.trap.len());
     (traps.context("at most 16 traps can be watched at once")?).copy_from_slice(&options.trap);
