@@ -3,6 +3,7 @@
 # Paths and helpers shared by the scripts.
 
 TOP=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+HOME=${HOME:-~} # A service that runs apt, and so DKMS, may have none.
 CACHE=${IB_MAD_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/ib-mad-rs}
 export TOP CACHE
 
