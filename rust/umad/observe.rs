@@ -18,7 +18,7 @@ enum Event {
     ReadFailed,
 }
 
-// SAFETY: `trace.c` defines an `atomic_t`, and a function that only reads these two headers.
+// `trace.c` defines an `atomic_t`, and a function that only reads these two headers.
 unsafe extern "C" {
     /// Counts enabled tracepoints.
     safe static ib_umad_observers: Observers;

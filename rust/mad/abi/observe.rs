@@ -27,7 +27,7 @@ pub(crate) enum AgentEvent {
     Received,
 }
 
-// SAFETY: `trace.c` defines these. The safe functions only count, or read their arguments.
+// `trace.c` defines these. The safe functions only count, or read their arguments.
 unsafe extern "C" {
     /// Counts running captures and enabled tracepoints.
     safe static ib_mad_observers: Observers;
