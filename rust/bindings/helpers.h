@@ -14,6 +14,7 @@
 #include <net/net_namespace.h>
 #include <rdma/ib_mad_ext.h>
 #include <rdma/ib_verbs.h>
+#include <uapi/linux/sched/types.h>
 
 #ifndef HELPER
 #define HELPER(type, name, parameters, ...) type rdma_helper_##name parameters;
@@ -51,6 +52,9 @@ HELPER(size_t, dma_alignment, (void), return max(dma_get_cache_alignment(), L1_C
 /* Threads, timers and work */
 HELPER(struct task_struct *, kthread_create, (int (*body)(void *), void *data, const char *name),
        return kthread_create(body, data, "%s", name))
+HELPER(int, set_slice, (struct task_struct *task, u64 ns),
+       struct sched_attr attr = { .sched_policy = SCHED_NORMAL, .sched_nice = task_nice(task), .sched_runtime = ns };
+       return sched_setattr_nocheck(task, &attr))
 HELPER(void, idle_unless, (const int *flag),
        set_current_state(TASK_IDLE);
        if (!READ_ONCE(*flag) && !kthread_should_stop())

@@ -21,10 +21,11 @@ use mad_proto::{
     stats::Reason,
     store::Handle,
     trap,
-    wire::{self, class, method, MAD_SIZE, OPA_VERSION},
+    wire::{self, class, method, Mad, MAD_SIZE, OPA_VERSION},
     Millis,
 };
 use rdma::{
+    address::Arrival,
     device::Processed,
     os::{clock, lease::Lease},
     verbs::Reception,
@@ -68,9 +69,8 @@ impl Dispatcher {
 
     /// Takes a packet from the wire.
     #[inline(always)]
-    pub(crate) fn receive(&mut self, reception: &Reception<'_>) {
-        let packet = Packet::receive(self.node.is_opa, reception).map_err(|_| Reason::NoMemory);
-        if let Err(reason) = packet.and_then(|packet| self.examine(packet, reception.bytes)) {
+    pub(crate) fn receive(&mut self, reception: Reception<'_>) {
+        if let Err(reason) = self.examine(reception) {
             self.qp.count_drop(0, reason);
         }
     }
@@ -94,73 +94,90 @@ impl Dispatcher {
         }
     }
 
-    /// Takes a new packet, which was copied from `bytes`, as far as the driver.
+    /// Takes a packet as far as the driver. It is copied only once it is known to go further.
     #[inline(always)]
-    fn examine(&mut self, mut packet: Packet, bytes: &[u8]) -> Result<(), Reason> {
+    fn examine(&mut self, reception: Reception<'_>) -> Result<(), Reason> {
+        let Reception {
+            arrival,
+            buffer,
+            len,
+        } = reception;
         let (qp, port) = (&self.qp, self.qp.port());
         if observe::is_on() {
-            observe::received(qp, packet.arrival(), bytes);
+            observe::received(qp, arrival, buffer.get(..len).unwrap_or(buffer));
         }
-        let (header, source) = (&packet.mad().header, packet.arrival().source());
-        qp.peers.count(source.peer(), header.class);
-        wire::validate(header, bytes.len(), qp.kind, self.node.is_opa)?;
-        if self.raises_local_traps && trap::is_local(header, source.lid) {
-            qp.forward_trap(packet.arrival(), packet.mad());
+        let (mad, source) = (first_mad(buffer)?, arrival.source());
+        qp.peers.count(source.peer(), mad.header.class);
+        wire::validate(&mad.header, len, qp.kind, self.node.is_opa)?;
+        if self.raises_local_traps && trap::is_local(&mad.header, source.lid) {
+            qp.forward_trap(arrival, mad);
             return Ok(());
         }
-        if header.class == class::SM_DIRECTED && self.pass_on(&mut packet)? {
+        if mad.header.class == class::SM_DIRECTED && self.pass_on(arrival, buffer, len)? {
             return Ok(());
         }
 
         if self.node.has_sma {
             self.reply.fill(0);
         }
-        let arrival = packet.arrival();
-        let done = port.process_mad(port.number(), arrival, packet.bytes(), &mut self.reply);
-        let pkey_index = match self.node.is_opa {
-            true => done.pkey_index,
-            false => source.pkey_index,
+        let done = port.process_mad(port.number(), arrival, buffer, &mut self.reply);
+        let path = ReturnPath {
+            pkey_index: if self.node.is_opa {
+                done.pkey_index
+            } else {
+                source.pkey_index
+            },
+            ..ReturnPath::new(arrival)
         };
         match done.result {
             Processed::Consumed => {}
-            Processed::Replied => {
-                let is_opa = self.node.is_opa && self.reply.first() == Some(&OPA_VERSION);
-                let len = if is_opa { done.len } else { MAD_SIZE };
-                let path = ReturnPath {
-                    pkey_index,
-                    ..ReturnPath::new(arrival)
-                };
-                qp.reply(path, self.reply.get(..len).ok_or(Reason::ReplyFailed)?);
-            }
+            Processed::Replied => qp.reply(path, self.on_the_wire(&self.reply, done.len)?),
             Processed::Passed | Processed::Failed => {
+                let mad = first_mad(buffer)?;
+                if mad.is_rmpp() && self.resume(mad, &source) {
+                    return Ok(());
+                }
                 let stage = Stage {
                     driver_failed: done.result == Processed::Failed,
-                    reply_pkey_index: pkey_index,
+                    reply_pkey_index: path.pkey_index,
                     ..Stage::default()
                 };
-                self.route(packet, &source, stage);
+                let packet = Packet::new(port, arrival, buffer.get(..len).unwrap_or(buffer));
+                self.route(packet.map_err(|_| Reason::NoMemory)?, &source, stage);
             }
         }
         Ok(())
     }
 
+    /// The packet in `buffer`. Only one of the OPA kind has a `len` of its own.
+    fn on_the_wire<'a>(&self, buffer: &'a [u8], len: usize) -> Result<&'a [u8], Reason> {
+        let is_opa = self.node.is_opa && buffer.first() == Some(&OPA_VERSION);
+        (buffer.get(..if is_opa { len } else { MAD_SIZE })).ok_or(Reason::ReplyFailed)
+    }
+
     /// Moves a directed SMP along its route, and tells whether it has left this node again.
     #[inline(never)]
-    fn pass_on(&self, packet: &mut Packet) -> Result<bool, Reason> {
+    fn pass_on(&self, arrival: &Arrival, buffer: &mut [u8], len: usize) -> Result<bool, Reason> {
         let number = match self.node.is_switch {
-            true => packet.arrival().switch_port(),
+            true => arrival.switch_port(),
             false => self.qp.port().number(),
         };
-        let route = smi::inbound(packet.mad_mut(), &self.node, number);
-        let Inbound::Forward(exit) = route.map_err(|_| Reason::BadRoute)? else {
+        let (mad, _) = Mad::mut_from_prefix(buffer).map_err(|_| Reason::Short)?;
+        let route = smi::inbound(mad, &self.node, number).map_err(|_| Reason::BadRoute)?;
+        let Inbound::Forward(exit) = route else {
             return Ok(false);
         };
         let path = ReturnPath {
             exit_port: exit.into(),
-            ..ReturnPath::new(packet.arrival())
+            ..ReturnPath::new(arrival)
         };
-        self.qp.reply(path, packet.first());
+        self.qp.reply(path, self.on_the_wire(buffer, len)?);
         Ok(true)
+    }
+
+    #[inline(never)]
+    fn resume(&self, mad: &Mad, source: &Source) -> bool {
+        self.qp.reassembler.lock().resume(mad, source)
     }
 
     /// Asks the engine what a packet is for, and does that.
@@ -328,4 +345,9 @@ impl Dispatcher {
             self.qp.reply(path, reply);
         }
     }
+}
+
+#[inline(always)]
+fn first_mad(buffer: &[u8]) -> Result<&Mad, Reason> {
+    Ok(Mad::ref_from_prefix(buffer).map_err(|_| Reason::Short)?.0)
 }

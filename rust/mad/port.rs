@@ -131,9 +131,14 @@ impl OpenQp {
         let (device, number) = (port.device_index(), port.number());
         let name = CString::try_from_fmt(fmt!("ib_mad/{}:{}:{}", device, number, kind as u8))?;
         let worker = Worker::new(qp.clone(), receive)?;
-        // The C layer's worker runs at -20. QP1 stays a little behind, so that SMPs go first.
-        let nice = if kind == Qp::Smi { -20 } else { -15 };
-        this.thread = Some(Thread::spawn(&name, nice, &waker, worker)?);
+        // The C layer's worker runs at -20. QP1 stays behind, so that SMPs go first.
+        let nice = if kind == Qp::Smi { -20 } else { -10 };
+        let thread = this
+            .thread
+            .insert(Thread::spawn(&name, nice, &waker, worker)?);
+        if kind == Qp::Smi {
+            thread.make_urgent()?;
+        }
         Ok(this)
     }
 }

@@ -24,10 +24,22 @@ use rdma::{
 
 /// The most completions delivered between two polls of the receive CQ.
 const COMPLETION_BATCH: usize = 64;
+/// While the thread is due to wake within a tick anyway, so many receive buffers may wait to be
+/// posted again, and so many datagrams to be reaped. The driver is then called less often.
+const CHORE_BATCH: usize = BATCH / 2;
 /// A device that holds sends for this long without completing any has stalled.
 const STALL_TIME: Millis = 10_000;
 /// The least time between two resets.
 const RESET_INTERVAL: Millis = 1000;
+
+/// When the thread next has work.
+#[derive(Clone, Copy, PartialEq)]
+enum Next {
+    Now,
+    /// Its alarm rings at the next tick.
+    Tick,
+    Later,
+}
 
 /// The state that only the thread touches.
 pub(crate) struct Worker {
@@ -52,19 +64,23 @@ impl Job for Worker {
         self.deliver();
         while let Some(reception) = self.receives.next_reception() {
             match reception {
-                Ok(reception) => self.dispatcher.receive(&reception),
+                Ok(reception) => self.dispatcher.receive(reception),
                 Err(NoPacket::Flushed) => self.is_broken = true,
                 Err(NoPacket::Failed) => self.qp.count_drop(0, Reason::ReceiveError),
             }
         }
-        self.is_broken =
-            self.is_broken || self.receives.refill().is_err() || self.qp.pair.has_failed();
+        self.is_broken |= self.qp.pair.has_failed();
         if self.is_broken && clock::now() >= self.next_reset {
             self.reset();
         }
-        let more_work = self.settle((!more_sends).then_some(flushes));
+        let next = self.settle((!more_sends).then_some(flushes));
         self.deliver();
-        more_work || more_sends || received == BATCH || self.receives.arm()
+        let may_wait = next == Next::Tick && received != 0 && self.receives.idle() < CHORE_BATCH;
+        if !may_wait && !self.is_broken && self.receives.refill().is_err() {
+            self.is_broken = true;
+            return true;
+        }
+        next == Next::Now || more_sends || received == BATCH || self.receives.arm()
     }
 }
 
@@ -92,10 +108,16 @@ impl Worker {
             .engine
             .counters
             .count(Event::Received, received as u64);
-        if state.engine.in_flight() == 0 {
+        let (now, mut polled) = (clock::now(), BATCH);
+        let in_flight = state.engine.in_flight() as usize;
+        // With nothing outstanding, the device has only datagrams.
+        let may_wait = (state.engine.outstanding(), self.quiet_since) == (0, Some(now))
+            && flushes == state.flushes_done
+            && received != 0
+            && in_flight < CHORE_BATCH;
+        if in_flight == 0 || may_wait {
             return (false, flushes);
         }
-        let (now, mut polled) = (clock::now(), BATCH);
         state.send_armed = false;
         for _ in 0..COMPLETION_BATCH / BATCH {
             polled = state.engine.wire.queue.poll();
@@ -123,9 +145,9 @@ impl Worker {
         (polled == BATCH, flushes)
     }
 
-    /// Expires timers, takes completions, and arranges the next wake-up. Gives whether work remains.
+    /// Expires timers, takes completions, and arranges the next wake-up.
     #[inline(never)]
-    fn settle(&mut self, flushes: Option<u64>) -> bool {
+    fn settle(&mut self, flushes: Option<u64>) -> Next {
         // The clock lags by up to a tick, and no timer may expire early.
         let now = clock::now();
         let passed = now.saturating_sub(clock::TICK);
@@ -173,10 +195,15 @@ impl Worker {
         }
         let reset = self.is_broken.then(|| self.next_reset.max(now));
         qp.set_alarm(state, [poll, timers, reassembly, reset]);
+        let next = match more {
+            true => Next::Now,
+            false if state.alarm <= now => Next::Tick,
+            false => Next::Later,
+        };
         let unused = qp.shrink(state);
         drop(guard);
         drop(unused);
-        more
+        next
     }
 
     #[inline(always)]

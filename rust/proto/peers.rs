@@ -28,24 +28,23 @@ struct Entry {
     /// The digest of the address, above the class.
     key: AtomicU64,
     packets: AtomicU64,
-    /// The packets that no longer add to its weight.
-    faded: AtomicU64,
     gid: [AtomicU64; 2],
 }
 
-impl Entry {
-    fn weight(&self) -> u64 {
-        (self.packets.load(Relaxed)).saturating_sub(self.faded.load(Relaxed))
-    }
+/// The table. Each of its two arrays is a power of two in size, which wastes no memory.
+pub struct Peers<H: Heap> {
+    entries: H::Box<[[Entry; WAYS]; SETS]>,
+    /// For each entry, the packets that no longer add to its weight.
+    faded: H::Box<[[AtomicU64; WAYS]; SETS]>,
 }
-
-/// The table.
-pub struct Peers<H: Heap>(H::Box<[[Entry; WAYS]; SETS]>);
 
 impl<H: Heap> Peers<H> {
     /// Makes an empty table.
     pub fn new(heap: &H) -> Result<Self, NoMemory> {
-        heap.array().map(Self)
+        Ok(Self {
+            entries: heap.array()?,
+            faded: heap.array()?,
+        })
     }
 
     /// Counts a packet.
@@ -60,7 +59,9 @@ impl<H: Heap> Peers<H> {
                 }
             };
         let index = key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - SET_BITS);
-        let Some(set) = self.0.get(index as usize) else {
+        let Some((set, faded)) =
+            (self.entries.get(index as usize)).zip(self.faded.get(index as usize))
+        else {
             return;
         };
         match set.iter().find(|entry| entry.key.load(Relaxed) == key) {
@@ -68,15 +69,15 @@ impl<H: Heap> Peers<H> {
                 packets.store(packets.load(Relaxed).wrapping_add(1), Relaxed)
             }
             None => match peer {
-                Peer::Local(_) => admit(set, key, 0),
-                Peer::Global(gid) => admit(set, key, u128::from_ne_bytes(gid)),
+                Peer::Local(_) => admit(set, faded, key, 0),
+                Peer::Global(gid) => admit(set, faded, key, u128::from_ne_bytes(gid)),
             },
         }
     }
 
     /// The sender and class at `index`, and its packets since it entered the table.
     pub fn get(&self, index: usize) -> Option<(Peer, u8, u64)> {
-        let entry = self.0.as_flattened().get(index)?;
+        let entry = self.entries.as_flattened().get(index)?;
         let (key, packets) = (entry.key.load(Relaxed), entry.packets.load(Relaxed));
         let [low, high] = entry.gid.each_ref().map(|half| half.load(Relaxed));
         let peer = match key & GLOBAL {
@@ -88,18 +89,23 @@ impl<H: Heap> Peers<H> {
 }
 
 #[cold]
-fn admit(set: &[Entry; WAYS], key: u64, gid: u128) {
-    let Some(lightest) = set.iter().min_by_key(|entry| entry.weight()) else {
+fn admit(set: &[Entry; WAYS], faded: &[AtomicU64; WAYS], key: u64, gid: u128) {
+    let weight = |(entry, faded): &(&Entry, &AtomicU64)| {
+        (entry.packets.load(Relaxed)).saturating_sub(faded.load(Relaxed))
+    };
+    let Some((lightest, its_faded)) = set.iter().zip(faded).min_by_key(weight) else {
         return;
     };
-    for entry in set {
-        let faded = (entry.faded.load(Relaxed)).saturating_add(entry.weight() / 16);
-        entry.faded.store(faded, Relaxed);
+    for way @ (_, faded) in set.iter().zip(faded) {
+        faded.store(
+            faded.load(Relaxed).saturating_add(weight(&way) / 16),
+            Relaxed,
+        );
     }
     let [low, high] = &lightest.gid;
     low.store(gid as u64, Relaxed);
     high.store((gid >> 64) as u64, Relaxed);
     lightest.packets.store(1, Relaxed);
-    lightest.faded.store(0, Relaxed);
+    its_faded.store(0, Relaxed);
     lightest.key.store(key, Relaxed);
 }

@@ -60,6 +60,7 @@ struct Route<'a> {
 }
 
 impl<'a> Route<'a> {
+    #[inline(always)]
     fn new(mad: &'a mut Mad, node: &Node) -> Self {
         let [.., s0, s1, s2, s3]: [u8; 12] = zerocopy::transmute!(mad.rmpp);
         let [d0, d1, d2, d3, ..] = mad.rest;
@@ -85,15 +86,16 @@ impl<'a> Route<'a> {
     }
 
     /// Entry `hop` of the return path if `back`, and otherwise of the initial path.
+    #[inline(always)]
     fn entry(&mut self, back: bool, hop: u8) -> Result<&mut u8, BadRoute> {
-        let paths = self.mad.as_mut_bytes().get_mut(self.paths..);
-        paths
-            .and_then(|paths| paths.chunks_mut(PATH_LEN.into()).nth(back.into()))
-            .and_then(|path| path.get_mut(usize::from(hop)))
-            .ok_or(BadRoute)
+        require(hop < PATH_LEN)?;
+        let within = if back { hop | PATH_LEN } else { hop };
+        let offset = self.paths.wrapping_add(within.into());
+        self.mad.as_mut_bytes().get_mut(offset).ok_or(BadRoute)
     }
 
     /// The hop pointer after one more step in the SMP's direction.
+    #[inline(always)]
     fn next(&self) -> u8 {
         match self.returning {
             true => self.pointer.wrapping_sub(1),
@@ -101,24 +103,28 @@ impl<'a> Route<'a> {
         }
     }
 
+    #[inline(always)]
     fn step(&mut self) {
         self.pointer = self.next();
         self.mad.header.class_specific = [self.pointer, self.count];
     }
 
     /// Takes a step that must lead through `port`.
+    #[inline(always)]
     fn step_through(&mut self, port: u32) -> Result<(), BadRoute> {
         self.step();
         require(u32::from(*self.entry(self.returning, self.pointer)?) == port)
     }
 
     /// The port by which a switch passes the SMP on.
+    #[inline(always)]
     fn forward(&mut self, node: &Node) -> Result<Inbound, BadRoute> {
         let port = *self.entry(self.returning, self.next())?;
         require(node.is_switch && u32::from(port) <= node.last_port)?;
         Ok(Inbound::Forward(port))
     }
 
+    #[inline(always)]
     fn place(&self) -> Result<Place, BadRoute> {
         require(self.count < PATH_LEN)?;
         let (first, last, end) = match self.returning {
@@ -135,6 +141,7 @@ impl<'a> Route<'a> {
     }
 
     /// Whether the directed part reaches the end that the SMP is heading for.
+    #[inline(always)]
     fn ends_directed(&self) -> bool {
         match self.returning {
             true => self.source.is_none(),
@@ -143,6 +150,7 @@ impl<'a> Route<'a> {
     }
 
     /// Whether the directed part begins where the SMP set out.
+    #[inline(always)]
     fn starts_directed(&self) -> bool {
         match self.returning {
             true => self.destination.is_none(),

@@ -3,7 +3,10 @@
 //! The headers that all MADs share (IBA 13.4), and the first checks on a received one.
 
 use crate::stats::Reason;
-use zerocopy::byteorder::big_endian::{U16, U32, U64};
+use zerocopy::{
+    byteorder::big_endian::{U16, U32, U64},
+    IntoBytes as _,
+};
 use zerocopy_derive::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 /// The size of an InfiniBand MAD.
@@ -232,6 +235,27 @@ impl Mad {
         *b = *f;
         *c = *g;
         *d = *h;
+    }
+
+    /// Becomes the start of `headers` followed by `data`, if the headers take at most a quarter.
+    #[inline(always)]
+    pub fn assemble(&mut self, headers: &Self, data: &[u8]) -> Option<()> {
+        const QUARTER: usize = MAD_SIZE / 4;
+        let rest: &[[u8; QUARTER]; 3] =
+            zerocopy::transmute_ref!(data.last_chunk::<{ 3 * QUARTER }>()?);
+        let start = MAD_SIZE.checked_sub(data.len())?;
+        let [a, b, c, d]: &mut [[u8; QUARTER]; 4] = zerocopy::transmute_mut!(self);
+        let ([e, ..], [f, g, h]) = (headers.quarters(), rest);
+        a.copy_from_slice(e);
+        b.copy_from_slice(f);
+        c.copy_from_slice(g);
+        d.copy_from_slice(h);
+        let first = self
+            .as_mut_bytes()
+            .get_mut(start..)?
+            .first_chunk_mut::<QUARTER>()?;
+        first.copy_from_slice(data.first_chunk::<QUARTER>()?);
+        Some(())
     }
 
     /// The vendor's OUI, or 0 in a class that has none.

@@ -148,12 +148,12 @@ pub(crate) struct Vector {
 
 impl Vector {
     #[inline]
-    pub(crate) fn slice(&self) -> Result<UserSlice> {
-        let slice = UserSlice::new(
+    pub(crate) fn buffer(&self) -> Result<(UserPtr, usize)> {
+        let buffer = (
             UserPtr::from_addr(self.address.try_into()?),
             self.len as usize,
         );
-        (self.reserved == 0).then_some(slice).ok_or(EINVAL)
+        (self.reserved == 0).then_some(buffer).ok_or(EINVAL)
     }
 }
 

@@ -19,7 +19,7 @@ use kernel::{
         poll::{PollCondVarBox, PollTable},
         Arc, Mutex,
     },
-    uaccess::{UserSliceReader, UserSliceWriter},
+    uaccess::UserSliceWriter,
 };
 use rdma::{
     address::{AhCache, Arrival},
@@ -166,8 +166,8 @@ impl Operations for UmadFile {
         self.shared.read(to, may_block)
     }
 
-    fn write(&self, from: UserSliceReader) -> Result<usize> {
-        self.shared.write(from)
+    fn write(&self, from: UserPtr, len: usize) -> Result<usize> {
+        self.shared.write(from, len)
     }
 
     fn poll(&self, file: &File, table: PollTable<'_>) -> u32 {

@@ -33,11 +33,14 @@ impl UmadFile {
         let argument = ioctl.argument;
         match ioctl.command {
             abi::SEND_BATCH => {
-                return each_of_batch(argument, |slice, _| self.shared.write(slice.reader()));
+                return each_of_batch(argument, |(at, len), _| self.shared.write(at, len));
             }
             abi::RECV_BATCH => {
-                return each_of_batch(argument, |slice, is_first| {
-                    (self.shared).read(slice.writer(), is_first && ioctl.may_block)
+                return each_of_batch(argument, |(at, len), is_first| {
+                    (self.shared).read(
+                        UserSlice::new(at, len).writer(),
+                        is_first && ioctl.may_block,
+                    )
                 });
             }
             abi::REGISTER_AGENT => self.register(argument, 0, false, || read_register(ioctl))?,
@@ -236,7 +239,7 @@ fn registration_of<'a>(request: &'a RegisterExt, name: &'a [u8]) -> Result<Regis
 #[inline]
 fn each_of_batch(
     argument: UserPtr,
-    mut transfer: impl FnMut(UserSlice, bool) -> Result<usize>,
+    mut transfer: impl FnMut((UserPtr, usize), bool) -> Result<usize>,
 ) -> Result<usize> {
     let batch: Batch = abi::read_sized(argument, size_of::<Batch>())?;
     if batch.count > sys::IB_USER_MAD_MAX_BATCH {
@@ -252,7 +255,7 @@ fn each_of_batch(
             let vectors = vectors.get_mut(..wanted).ok_or(EINVAL)?;
             array.read_slice(vectors.as_mut_bytes())?;
             for vector in vectors {
-                transfer(vector.slice()?, done == 0)?;
+                transfer(vector.buffer()?, done == 0)?;
                 done = done.saturating_add(1);
             }
             task::yield_if_needed();

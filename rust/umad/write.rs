@@ -10,7 +10,7 @@ use core::mem::MaybeUninit;
 use kernel::{
     prelude::*,
     sync::{Arc, MutexGuard},
-    uaccess::UserSliceReader,
+    uaccess::{UserSlice, UserSliceReader},
 };
 use mad_proto::{
     rmpp::MAX_PAYLOAD,
@@ -59,23 +59,26 @@ impl Write {
 
 impl Shared {
     /// Sends one record.
-    pub(crate) fn write(&self, mut from: UserSliceReader) -> Result<usize> {
-        let (count, header_size) = (from.len(), self.header_size());
-        if count < header_size.wrapping_add(RMPP_HEADER_SIZE) {
-            return Err(EINVAL);
-        }
+    pub(crate) fn write(&self, from: UserPtr, count: usize) -> Result<usize> {
+        let header_size = self.header_size();
+        let len = count
+            .checked_sub(header_size)
+            .filter(|&len| len >= RMPP_HEADER_SIZE);
+        let len = len.ok_or(EINVAL)?;
         let mut place = MaybeUninit::uninit();
-        let write: &mut Write = read_padded(from.clone_reader(), &mut place)?;
+        let write: &mut Write = read_padded(from, count, &mut place)?;
         if header_size != LONG_HEADER {
             write.widen_header();
         }
         if write.header.id as usize >= MAX_AGENTS {
             return Err(EINVAL);
         }
-        from.skip(header_size)?;
-        match self.send_datagram(write, from.len()) {
+        match self.send_datagram(write, len) {
             Some(result) => result?,
-            None => self.post(write, from)?,
+            None => self.post(
+                write,
+                UserSlice::new(from.wrapping_byte_add(header_size), len).reader(),
+            )?,
         }
         Ok(count)
     }

@@ -7,7 +7,7 @@ use crate::queues::{Cq, Qp};
 use crate::ring::{slots, Ring};
 use crate::trap::TrapAgent;
 use core::sync::atomic::AtomicBool;
-use kernel::prelude::*;
+use kernel::{alloc::VVec, prelude::*};
 use kernel::sync::{new_condvar, new_mutex, new_spinlock_irq, CondVar, Mutex, SpinLockIrq};
 
 const MAX_PORTS: usize = 128;
@@ -48,8 +48,8 @@ impl Network {
 }
 
 pub(crate) struct State {
-    pub(crate) ports: KVVec<Option<KBox<Port>>>,
-    pub(crate) cqs: KVVec<Option<Cq>>,
+    pub(crate) ports: VVec<Option<KBox<Port>>>,
+    pub(crate) cqs: VVec<Option<Cq>>,
 }
 
 impl State {

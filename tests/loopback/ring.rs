@@ -2,17 +2,18 @@
 
 //! A queue of fixed size, which never allocates after it is made.
 
-use kernel::prelude::*;
+use kernel::{alloc::VVec, prelude::*};
 
 pub(crate) struct Ring<T> {
-    slots: KVVec<Option<T>>,
+    slots: VVec<Option<T>>,
     head: usize,
     len: usize,
 }
 
-/// Makes `count` empty slots.
-pub(crate) fn slots<T>(count: usize) -> Result<KVVec<Option<T>>> {
-    let mut slots = KVVec::with_capacity(count, GFP_KERNEL)?;
+/// Makes `count` empty slots. `kmalloc` would round their size up to a power of two, and so charge a
+/// MAD layer more for two small CQs than for a large one.
+pub(crate) fn slots<T>(count: usize) -> Result<VVec<Option<T>>> {
+    let mut slots = VVec::with_capacity(count, GFP_KERNEL)?;
     for _ in 0..count {
         slots.push(None, GFP_KERNEL)?;
     }

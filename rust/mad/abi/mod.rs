@@ -5,6 +5,7 @@
 mod agent;
 mod exports;
 mod extensions;
+mod message;
 pub(crate) mod observe;
 mod packet;
 mod posted;
@@ -98,6 +99,7 @@ unsafe extern "C" fn ib_mad_cleanup() {
 
 fn create_caches() -> Result {
     packet::create_caches()?;
+    message::create_cache()?;
     send::BUFFERS.create(c"ib_mad_send_buf", size_of::<send::SendBuffer>())
 }
 
@@ -105,7 +107,12 @@ fn create_caches() -> Result {
 ///
 /// No packet or send buffer may exist or be made.
 unsafe fn destroy_caches() {
-    for cache in [&packet::PLAIN, &packet::LARGE, &send::BUFFERS] {
+    for cache in [
+        &packet::PLAIN,
+        &packet::LARGE,
+        &message::BLOCKS,
+        &send::BUFFERS,
+    ] {
         // SAFETY: Those are the caches' only objects.
         unsafe { cache.destroy() };
     }

@@ -10,6 +10,7 @@ use mad_proto::{
     address::Destination,
     engine::{self, Completion, Outcome, Request, Transmission},
     redirect::Redirect,
+    rmpp::Layout,
     stats::Reason,
     store::Handle,
     wire::{class, Header, Mad, MAD_SIZE},
@@ -17,7 +18,7 @@ use mad_proto::{
 use rdma::{
     address::{Address, Ah, Arrival, Datagram, Global},
     os::lease::Lease,
-    verbs::{NoRoute, SendQueue, Target},
+    verbs::{NoRoute, SendQueue, Target, BATCH},
 };
 use zerocopy::FromBytes;
 
@@ -172,23 +173,33 @@ impl Posted {
         }
     }
 
-    /// Writes one packet to `slot`, and gives its length.
+    /// Writes the MAD to `slot`, and gives its length.
     #[inline(always)]
-    fn write(&self, packet: &Transmission, slot: &mut [u8]) -> Option<usize> {
+    fn write(&self, slot: &mut [u8]) -> Option<usize> {
+        let bytes = self.bytes();
+        match bytes.len() {
+            MAD_SIZE => Mad::mut_from_prefix(slot).ok()?.0.copy_from(self.mad()),
+            len => slot.get_mut(..len)?.copy_from_slice(bytes),
+        }
+        Some(bytes.len())
+    }
+
+    /// The same for one segment of an RMPP message.
+    #[inline(always)]
+    fn write_segment(&self, (layout, number): (Layout, u32), slot: &mut [u8]) -> Option<usize> {
         let (buffer, bytes) = (self.buffer(), self.bytes());
-        let Some((layout, number)) = packet.segment else {
-            match bytes.len() {
-                MAD_SIZE => Mad::mut_from_prefix(slot).ok()?.0.copy_from(self.mad()),
-                len => slot.get_mut(..len)?.copy_from_slice(bytes),
-            }
-            return Some(bytes.len());
-        };
         let segments = buffer.segments.as_ref()?;
         // SAFETY: By the invariant only this touches the segment, which has `size` bytes.
         let data = unsafe { core::slice::from_raw_parts(segments.get(number)?, segments.size) };
-        let (headers, rest) = slot.split_at_mut_checked(buffer.header_len.into())?;
-        headers.copy_from_slice(bytes.get(..headers.len())?);
-        rest.get_mut(..data.len())?.copy_from_slice(data);
+        let plain = Mad::mut_from_bytes(slot).ok();
+        if plain
+            .and_then(|mad| mad.assemble(self.mad(), data))
+            .is_none()
+        {
+            let (headers, rest) = slot.split_at_mut_checked(buffer.header_len.into())?;
+            headers.copy_from_slice(bytes.get(..headers.len())?);
+            rest.get_mut(..data.len())?.copy_from_slice(data);
+        }
         layout.mark(&mut Mad::mut_from_prefix(slot).ok()?.0.rmpp, number);
         Some(bytes.len())
     }
@@ -295,13 +306,14 @@ impl Wire {
             Some(MAD_SIZE)
         })
     }
-}
-
-impl engine::Wire<Posted> for Wire {
-    type Error = Error;
 
     #[inline(always)]
-    fn transmit(&mut self, buffer: &Posted, packet: Transmission) -> Result {
+    fn stage_with(
+        &mut self,
+        buffer: &Posted,
+        packet: &Transmission,
+        write: impl FnOnce(&mut [u8]) -> Option<usize>,
+    ) -> Result {
         if self.is_dead {
             return Err(EIO);
         }
@@ -309,14 +321,36 @@ impl engine::Wire<Posted> for Wire {
         // SAFETY: The engine neither completes nor redirects a buffer while the device has a packet
         // of it, and until then the client or the route keeps the address handle alive.
         unsafe {
-            self.queue.post(target, tag, |slot| {
-                let len = buffer.write(&packet, slot)?;
+            self.queue.stage(target, tag, |slot| {
+                let len = write(slot)?;
                 if observe::is_on() {
                     observe::sent(buffer.agent(), target, slot.get(..len)?);
                 }
                 Some(len)
             })
         }
+    }
+}
+
+static_assert!(engine::BURST as usize <= BATCH);
+
+impl engine::Wire<Posted> for Wire {
+    type Error = Error;
+
+    #[inline(always)]
+    fn transmit(&mut self, buffer: &Posted, packet: Transmission) -> Result {
+        self.stage_with(buffer, &packet, |slot| buffer.write(slot))?;
+        self.queue.flush().map_err(|refused| refused.error)
+    }
+
+    #[inline(always)]
+    fn stage(&mut self, buffer: &Posted, packet: Transmission) -> Result {
+        let segment = packet.segment.ok_or(EINVAL)?;
+        self.stage_with(buffer, &packet, |slot| buffer.write_segment(segment, slot))
+    }
+
+    fn flush(&mut self) -> Result<(), (Error, u32)> {
+        (self.queue.flush()).map_err(|refused| (refused.error, refused.count))
     }
 
     fn dropped(&self, id: u32, reason: Reason) {

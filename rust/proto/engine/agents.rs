@@ -91,8 +91,8 @@ pub(super) struct Claimant {
 
 /// The memory that one registration may need.
 pub struct AgentPages<E: Environment> {
-    agents: Spare<Slot<Agent<E::Client>>, E::Heap, 8>,
-    claims: Spare<Slot<Claimant>, E::Heap, 16>,
+    agents: Spare<Slot<Agent<E::Client>>, E::Heap, 4>,
+    claims: Spare<Slot<Claimant>, E::Heap, 4>,
 }
 
 impl<E: Environment> Engine<E> {

@@ -38,6 +38,8 @@ use transaction::Transaction;
 
 /// The most send buffers that may exist on one QP.
 pub const MAX_BUFFERS: u32 = 1 << 19;
+/// The most segments that a transfer sends in one turn.
+pub const BURST: u32 = 16;
 /// The transactions in one page of memory.
 pub const PAGE_OF_TRANSACTIONS: usize = 16;
 
@@ -75,8 +77,18 @@ pub trait Wire<B> {
     /// Why the device refused a packet.
     type Error;
 
-    /// Hands one packet to the device.
+    /// Hands a MAD to the device.
     fn transmit(&mut self, buffer: &B, packet: Transmission) -> Result<(), Self::Error>;
+
+    /// The same for a segment, which may wait for [`Self::flush`] with up to [`BURST`] in all.
+    fn stage(&mut self, buffer: &B, packet: Transmission) -> Result<(), Self::Error> {
+        self.transmit(buffer, packet)
+    }
+
+    /// Hands the staged segments to the device. An error comes with how many it did not take.
+    fn flush(&mut self) -> Result<(), (Self::Error, u32)> {
+        Ok(())
+    }
 
     /// How many low bits of the port's LID select a path.
     fn lmc(&self) -> u8;
@@ -133,9 +145,9 @@ pub struct Engine<E: Environment> {
     random: u64,
 
     /// Keyed by id.
-    agents: Table<Agent<E::Client>, E::Heap, 8>,
+    agents: Table<Agent<E::Client>, E::Heap, 4>,
     /// Keyed by class, version and OUI.
-    claims: Table<Claimant, E::Heap, 16>,
+    claims: Table<Claimant, E::Heap, 4>,
     listeners: u32,
 
     /// Those that can be answered are keyed by TID and class.

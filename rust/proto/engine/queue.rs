@@ -4,7 +4,7 @@
 
 use super::{
     transaction::{State, Transaction, Transfer},
-    Completion, Engine, Environment, Outcome, Request, Transmission, Wire,
+    Completion, Engine, Environment, Outcome, Request, Transmission, Wire, BURST,
 };
 use crate::{
     stats::Event,
@@ -14,8 +14,6 @@ use crate::{
 
 /// A timeout below this starts from a prompt send completion. A longer one can afford a late one.
 const SHORT_TIMEOUT: u32 = 64;
-/// The most segments that a transfer sends in one turn while no agent waits.
-const BURST: u32 = 16;
 
 /// Why [`Engine::post`] gave a buffer back. No completion follows.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -423,8 +421,11 @@ impl<E: Environment> Engine<E> {
                 segment: Some((transfer.layout, number)),
                 redirected: transaction.hops != 0,
             };
-            result = self.wire.transmit(&transaction.buffer, packet);
+            result = self.wire.stage(&transaction.buffer, packet);
             count = count.wrapping_add(result.is_ok().into());
+        }
+        if let Err((error, refused)) = self.wire.flush() {
+            (count, result) = (count.saturating_sub(refused), Err(error));
         }
         self.bulk_in_flight = self.bulk_in_flight.wrapping_add(count);
         self.account(index, count, result.is_err());

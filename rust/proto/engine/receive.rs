@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     address::{Destination, Peer, Source},
-    rmpp::{Acked, Control, Packet, Segment},
+    rmpp::{is_checkpoint, Acked, Control, Packet, Segment},
     stats::{Event, Reason},
     store::Handle,
     wire::{class, status, Header, Mad},
@@ -305,8 +305,8 @@ impl<E: Environment> Engine<E> {
         };
         match self.admit_to(agent, packet)? {
             (id, true) if rmpp == Packet::Data => {
-                // A table may take longer to arrive than its request waits. Now and then is enough.
-                if mad.rmpp.segment.get() % 16 == 1 {
+                // A table may take longer to arrive than its request waits.
+                if is_checkpoint(mad.rmpp.segment.get()) {
                     transaction.and_then(|index| self.prolong(index, now));
                 }
                 Some(Verdict::Segment(Segment {

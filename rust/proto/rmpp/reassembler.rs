@@ -4,7 +4,7 @@
 
 use super::{
     budget::{Account, Budgets, Limits},
-    code, flag, message_len, Control, MAX_PAYLOAD,
+    code, flag, is_checkpoint, message_len, Control, Packet, MAX_PAYLOAD,
 };
 use crate::{
     address::{Peer, Source},
@@ -31,6 +31,10 @@ pub trait Message {
     fn footprint(&self) -> usize;
     /// Adds the next segment.
     fn append(&mut self, segment: Self);
+    /// Adds the next segment from where it lies, if that is cheaper. Tells whether it has.
+    fn append_copy(&mut self, _segment: &Mad) -> bool {
+        false
+    }
     /// Records the length of the whole message.
     fn set_len(&mut self, len: usize);
 }
@@ -58,7 +62,6 @@ pub enum Step<M> {
 struct Key {
     tid: u64,
     peer: Peer,
-    agent: u32,
     qp: u32,
     /// Base version, class, class version and method.
     kind: [u8; 4],
@@ -66,12 +69,11 @@ struct Key {
 
 impl Key {
     #[inline]
-    fn new(header: &Header, source: &Source, agent: u32) -> Self {
+    fn new(header: &Header, source: &Source) -> Self {
         let (class, method) = (header.class, header.method);
         Self {
             tid: header.tid.get(),
             peer: source.peer(),
-            agent,
             qp: source.qp,
             kind: [header.base_version, class, header.class_version, method],
         }
@@ -86,6 +88,10 @@ impl Key {
 
 struct Transfer<M, H: Heap> {
     key: Key,
+    /// As in [`Segment`].
+    agent: u32,
+    /// The partition of the first segment, in which the agent may receive.
+    pkey_index: u16,
     account: Account,
     /// The segments received in order, until the message is delivered.
     message: Option<M>,
@@ -232,8 +238,10 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
         now: Millis,
         reply: &mut impl FnMut(&M, Control),
     ) -> Step<M> {
-        let key = Key::new(&packet.mad().header, source, segment.agent);
-        let mut found = self.transfers.find(key.hash(self.seed), |t| t.key == key);
+        let key = Key::new(&packet.mad().header, source);
+        let mut found = self.transfers.find(key.hash(self.seed), |t| {
+            t.key == key && t.agent == segment.agent
+        });
         let is_first = packet.mad().rmpp.segment.get() == 1;
         if is_first && !segment.orphan && packet.mad().header.is_response() {
             // A request that outlived a finished response, such as a Busy, is owed a new one.
@@ -244,9 +252,8 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
         let result = match found {
             None if segment.orphan => Err(Reason::Unmatched),
             None if !is_first => Err(Reason::RmppUnknown),
-            None => {
-                (self.start(heap, key, &packet, now)).inspect_err(|_| reply(&packet, Control::Stop))
-            }
+            None => (self.start(heap, &packet, source, segment.agent, now))
+                .inspect_err(|_| reply(&packet, Control::Stop)),
             Some(index) if segment.orphan && self.is_unfinished(index) => {
                 self.forget(index);
                 Err(Reason::Unmatched)
@@ -256,6 +263,44 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
         result
             .and_then(|index| self.add(heap, index, packet, now, reply))
             .unwrap_or_else(Step::Dropped)
+    }
+
+    /// Takes a packet without the engine's verdict if it is simply the next segment of a transfer,
+    /// and needs no answer. Tells whether it has; if not, nothing has changed.
+    #[inline]
+    pub fn resume(&mut self, mad: &Mad, source: &Source) -> bool {
+        self.try_resume(mad, source).is_some()
+    }
+
+    #[inline(always)]
+    fn try_resume(&mut self, mad: &Mad, source: &Source) -> Option<()> {
+        let number = mad.rmpp.segment.get();
+        let is_plain = mad.rmpp.flags & flag::LAST == 0 && mad.rmpp.parse() == Packet::Data;
+        if !is_plain || is_checkpoint(number) {
+            return None;
+        }
+        let key = Key::new(&mad.header, source);
+        let index = self.transfers.find(key.hash(self.seed), |t| t.key == key)?;
+        let transfer = self.transfers.get_mut(index).filter(|t| {
+            (t.received.wrapping_add(1), t.early_count, t.pkey_index)
+                == (number, 0, source.pkey_index)
+                && number < t.window
+        })?;
+        let is_short =
+            |message: &&mut M| (number as usize).saturating_mul(message.mad_size()) < MAX_PAYLOAD;
+        let message = transfer.message.as_mut().filter(is_short)?;
+        let (transfers, bytes) = (0, message.footprint());
+        (self
+            .budgets
+            .charge(transfer.account, Limits { transfers, bytes }))
+        .ok()?;
+        if !message.append_copy(mad) {
+            (self.budgets).refund(transfer.account, Limits { transfers, bytes });
+            return None;
+        }
+        (transfer.received, transfer.gap_told) = (number, false);
+        transfer.bytes = transfer.bytes.wrapping_add(bytes);
+        Some(())
     }
 
     /// When [`Self::expire`] next has work.
@@ -271,13 +316,13 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
         let fronts = [self.unfinished.front(), self.finished.front()];
         let transfer = self.forget(fronts.into_iter().flatten().find(due)?)?;
         reply(&transfer.message?, Control::Abort(code::TOO_LONG));
-        Some(transfer.key.agent)
+        Some(transfer.agent)
     }
 
     /// Forgets the transfers of an agent that is gone.
     pub fn forget_agent(&mut self, agent: u32) {
         for index in 0..self.transfers.capacity() {
-            if (self.transfers.get(index)).is_some_and(|t| t.key.agent == agent) {
+            if (self.transfers.get(index)).is_some_and(|t| t.agent == agent) {
                 self.forget(index);
             }
         }
@@ -298,7 +343,7 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
         let transfer = self.transfers.get(index)?;
         let first = transfer.message.as_ref()?.mad();
         Some(Reassembly {
-            agent: transfer.key.agent,
+            agent: transfer.agent,
             peer: transfer.key.peer,
             header: first.header,
             announced: first.rmpp.length_or_window.get(),
@@ -314,7 +359,15 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
     }
 
     #[inline(never)]
-    fn start(&mut self, heap: &H, key: Key, first: &M, now: Millis) -> Result<u32, Reason> {
+    fn start(
+        &mut self,
+        heap: &H,
+        first: &M,
+        source: &Source,
+        agent: u32,
+        now: Millis,
+    ) -> Result<u32, Reason> {
+        let key = Key::new(&first.mad().header, source);
         self.transfers.reserve(heap).map_err(|_| Reason::NoMemory)?;
         let account = Account::new(first.mad().header.is_response(), key.peer, self.seed);
         let one = Limits {
@@ -324,6 +377,8 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
         self.budgets.charge(account, one)?;
         let transfer = Transfer {
             key,
+            agent,
+            pkey_index: source.pkey_index,
             account,
             message: None,
             early: None,

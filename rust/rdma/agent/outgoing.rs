@@ -122,14 +122,27 @@ impl Outgoing<'_> {
         // Our MAD layer keeps segments in zeroed blocks, with a gap after each block. The C one
         // allocates each segment by itself, and leaves it uninitialised.
         let is_ours = self.endpoint.extensions.is_some();
-        // SAFETY: Each of these segments exists.
-        let segments = (1..=count).map(|n| unsafe { sys::ib_get_rmpp_segment(self.as_raw(), n) });
-        let mut segments = segments.map(<*mut c_void>::cast::<u8>).peekable();
-        while let Some(start) = segments.next() {
-            let mut len = size;
-            while is_ours && segments.next_if_eq(&start.wrapping_add(len)).is_some() {
-                len = len.saturating_add(size);
+        // SAFETY: The function only looks the segment up, and each one asked for exists.
+        let segment = |n: c_int| unsafe { sys::ib_get_rmpp_segment(self.as_raw(), n) }.cast::<u8>();
+        let follows = |start: *mut u8, first: c_int, more: c_int| {
+            let (last, offset) = (
+                first.saturating_add(more),
+                size.saturating_mul(more as usize),
+            );
+            is_ours && last <= count && segment(last) == start.wrapping_add(offset)
+        };
+        let (mut first, mut more): (c_int, c_int) = (1, 0);
+        while first <= count {
+            let start = segment(first);
+            // Nearly every block has as many segments as the one before.
+            if more == 0 || !follows(start, first, more) {
+                more = 0;
+                while follows(start, first, more.saturating_add(1)) {
+                    more = more.saturating_add(1);
+                }
             }
+            first = first.saturating_add(more).saturating_add(1);
+            let len = size.saturating_mul((more as usize).saturating_add(1));
             let len = len.min(left);
             left = left.saturating_sub(len);
             // SAFETY: The bytes lie in one allocation, and are ours until the buffer is posted.

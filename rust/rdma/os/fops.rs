@@ -9,7 +9,7 @@ use kernel::{
     fs::{file::flags::O_NONBLOCK, File},
     prelude::*,
     sync::{poll::PollTable, Arc},
-    uaccess::{UserSlice, UserSliceReader, UserSliceWriter},
+    uaccess::{UserSlice, UserSliceWriter},
 };
 
 /// Bits for [`Operations::poll`].
@@ -54,8 +54,8 @@ pub trait Operations: Sized + Send + Sync + 'static {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
 
-    /// Writes, and gives the number of bytes.
-    fn write(&self, _from: UserSliceReader) -> Result<usize> {
+    /// Writes up to `len` bytes, and gives their number.
+    fn write(&self, _from: UserPtr, _len: usize) -> Result<usize> {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
 
@@ -162,9 +162,9 @@ impl<T: Operations> Vtable<T> {
         len: usize,
         _position: *mut bindings::loff_t,
     ) -> isize {
-        let from = UserSlice::new(UserPtr::from_ptr(buffer.cast_mut().cast()), len).reader();
+        let from = UserPtr::from_ptr(buffer.cast_mut().cast());
         // SAFETY: The VFS holds the file open during the call.
-        count(unsafe { Self::state(file) }.write(from))
+        count(unsafe { Self::state(file) }.write(from, len))
     }
 
     /// # Safety

@@ -7,7 +7,7 @@ use crate::sys;
 use core::ptr::NonNull;
 use kernel::{
     bindings, container_of,
-    error::from_err_ptr,
+    error::{from_err_ptr, to_result},
     prelude::*,
     sync::{
         aref::ARef,
@@ -21,6 +21,9 @@ use mad_proto::Millis;
 
 /// The kernel's timers are exact to the tick for waits below this.
 const EXACT_TICKS: usize = 60;
+
+/// A slice that is shorter than any ordinary task's.
+const SHORT_SLICE_NS: u64 = 300_000;
 
 /// Wakes a [`Thread`], from any context. Dropping the last reference may wait for the alarm.
 #[pin_data(PinnedDrop)]
@@ -130,6 +133,13 @@ impl<J: Job> Thread<J> {
         waker.task.populate(task.clone());
         task.wake_up();
         Ok(Self { task, state })
+    }
+
+    /// Lets the thread run as soon as it is woken. Whatever its priority, it may otherwise have to
+    /// wait until the running task has used up its slice.
+    pub fn make_urgent(&self) -> Result {
+        // SAFETY: This holds a reference to the task.
+        to_result(unsafe { sys::rdma_helper_set_slice(self.task.as_ptr(), SHORT_SLICE_NS) })
     }
 
     /// # Safety

@@ -3,25 +3,27 @@
 //! Reading structs that a process may give in part.
 
 use core::mem::MaybeUninit;
-use kernel::{
-    prelude::*,
-    uaccess::{UserSlice, UserSliceReader},
-};
+use kernel::{bindings, prelude::*, uaccess::UserSlice};
 
-/// Reads as much of a `T` as there is, right into `place`, and zeroes the rest.
+/// Reads as much of a `T` as the `len` bytes at `from` hold, right into `place`, and zeroes the rest.
 #[inline(always)]
 pub fn read_padded<T: FromBytes>(
-    mut from: UserSliceReader,
+    from: UserPtr,
+    len: usize,
     place: &mut MaybeUninit<T>,
 ) -> Result<&mut T> {
-    // SAFETY: These are the bytes of `place`, which need not be initialised.
-    let bytes =
-        unsafe { core::slice::from_raw_parts_mut(place.as_mut_ptr().cast(), size_of::<T>()) };
-    let (start, rest) = bytes.split_at_mut(from.len().min(size_of::<T>()));
-    from.read_raw(start)?;
-    rest.fill(MaybeUninit::new(0));
-    // SAFETY: Every byte has been written, and any bytes are a valid `T`.
-    Ok(unsafe { place.assume_init_mut() })
+    let (to, len) = (place.as_mut_ptr(), len.min(size_of::<T>()));
+    // SAFETY: `len` bytes fit `place`, which is all that `copy_from_user` would check at run time
+    // beyond this call. Every byte is written, and any bytes are a valid `T`.
+    unsafe {
+        if bindings::_copy_from_user(to.cast(), from.as_const_ptr(), len) != 0 {
+            return Err(EFAULT);
+        }
+        if len < size_of::<T>() {
+            (to.cast::<u8>().add(len)).write_bytes(0, size_of::<T>().wrapping_sub(len));
+        }
+        Ok(place.assume_init_mut())
+    }
 }
 
 /// Reads a struct that starts with its size. An older one must hold at least `oldest` bytes, and a

@@ -2,6 +2,7 @@
 
 //! The special QPs, with send and receive buffers that are mapped for DMA once.
 
+mod chain;
 mod dma;
 mod receive;
 mod routes;
@@ -9,7 +10,7 @@ mod send;
 
 pub use receive::{NoPacket, ReceiveQueue, Reception, BATCH};
 pub use routes::{NoRoute, RouteHandle};
-pub use send::{SendDone, SendQueue, Target};
+pub use send::{Refused, SendDone, SendQueue, Target};
 
 use crate::{
     address::{Address, Ah},

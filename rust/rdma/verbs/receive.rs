@@ -18,18 +18,12 @@ pub const BATCH: usize = 16;
 
 /// A packet in its receive buffer.
 pub struct Reception<'a> {
-    wc: &'a sys::ib_wc,
-    grh: &'a [u8; GRH_SIZE],
-    /// The packet, without its GRH. It may be too short for a MAD.
-    pub bytes: &'a [u8],
-}
-
-impl Reception<'_> {
-    /// Writes down how it arrived.
-    #[inline(always)]
-    pub fn write_arrival(&self, place: &mut MaybeUninit<Arrival>) {
-        Arrival::write(place, self.wc, Some(self.grh));
-    }
+    /// How it arrived.
+    pub arrival: &'a Arrival,
+    /// The packet without its GRH, padded with zeros to the size of the port's largest MAD.
+    pub buffer: &'a mut [u8],
+    /// Its length, which may be too short for a MAD.
+    pub len: usize,
 }
 
 /// Why a receive brought no packet.
@@ -40,40 +34,55 @@ pub enum NoPacket {
     Failed,
 }
 
+/// The most buffers that may wait for [`ReceiveQueue::refill`]: a poll's, and some of earlier ones.
+const MAX_IDLE: usize = BATCH + BATCH / 2;
+
 #[derive(Zeroable)]
 struct Scratch {
     completions: [sys::ib_wc; BATCH],
-    requests: [(sys::ib_recv_wr, sys::ib_sge); BATCH],
+    /// A chain that runs backwards, so that any number of them can be posted as they are.
+    requests: [(sys::ib_recv_wr, sys::ib_sge); MAX_IDLE],
 }
 
 /// The receive side of a [`QueuePair`].
 ///
 /// # Invariants
 ///
-/// The device does not own the slots in `idle`, nor those of the `unread` completions.
+/// The device does not own the slots of the `unread` completions, nor those of the first `idle`
+/// requests; and if it `is_drained`, none at all.
 pub struct ReceiveQueue {
     qp: Arc<QueuePair>,
     scratch: KBox<Scratch>,
-    idle: KVec<u16>,
+    idle: usize,
+    is_drained: bool,
     /// The completions from the last poll that are still to be given out.
     unread: core::ops::Range<usize>,
+    /// That of the packet that was last given out.
+    arrival: MaybeUninit<Arrival>,
     epoch: u32,
 }
 
-// SAFETY: The pointers in the scratch space are followed only within one call.
+// SAFETY: The pointers in the scratch space point into it, or are never followed.
 unsafe impl Send for ReceiveQueue {}
 
 impl ReceiveQueue {
     pub(super) fn new(qp: Arc<QueuePair>) -> Result<Self> {
-        let mut this = Self {
-            scratch: KBox::zeroed(GFP_KERNEL)?,
-            idle: KVec::with_capacity(qp.receive_slots.count().into(), GFP_KERNEL)?,
+        let mut scratch = KBox::<Scratch>::zeroed(GFP_KERNEL)?;
+        let mut previous = null_mut();
+        for (request, sge) in &mut scratch.requests {
+            (sge.length, sge.lkey) = (qp.receive_slots.size() as u32, qp.lkey);
+            (request.next, request.sg_list, request.num_sge) = (previous, sge, 1);
+            previous = request;
+        }
+        Ok(Self {
+            scratch,
+            idle: 0,
+            is_drained: true,
             unread: 0..0,
+            arrival: MaybeUninit::uninit(),
             epoch: 0,
             qp,
-        };
-        this.take_all_slots();
-        Ok(this)
+        })
     }
 
     /// Takes up to [`BATCH`] completions, and tells how many.
@@ -83,20 +92,27 @@ impl ReceiveQueue {
         self.unread.end
     }
 
-    /// The next of the receives that were polled. Take them all before polling again.
+    /// The next of the receives that were polled. Before polling again, take them all, and
+    /// [`Self::refill`] if half a [`BATCH`] is idle.
     #[inline(always)]
     pub fn next_reception(&mut self) -> Option<Result<Reception<'_>, NoPacket>> {
+        let Scratch {
+            completions,
+            requests,
+        } = &mut *self.scratch;
         let (wc, index) = loop {
-            let wc = self.scratch.completions.get(self.unread.next()?)?;
+            let wc = completions.get(self.unread.next()?)?;
             if let Some(index) = slot_of(wc, self.epoch) {
                 break (wc, index);
             }
         };
-        // There is room for every slot, and each completes once.
-        let _ = self.idle.push_within_capacity(index);
         let slots = &self.qp.receive_slots;
         let slot = slots.get(index)?;
         slots.take(slot);
+        if let Some((request, sge)) = requests.get_mut(self.idle) {
+            (request.__bindgen_anon_1.wr_id, sge.addr) = (work_id(self.epoch, index), slot.dma);
+            self.idle = self.idle.wrapping_add(1);
+        }
         match wc.status {
             sys::IB_WC_SUCCESS => {}
             sys::IB_WC_WR_FLUSH_ERR => return Some(Err(NoPacket::Flushed)),
@@ -104,21 +120,34 @@ impl ReceiveQueue {
         }
         // SAFETY: The device has finished with the slot, and it is not posted again while `self` is
         // borrowed.
-        let bytes = unsafe { core::slice::from_raw_parts(slot.cpu.as_ptr(), slots.size()) };
-        let bytes = bytes
-            .get(..(wc.byte_len as usize).max(GRH_SIZE))
-            .unwrap_or(bytes);
-        let (grh, bytes) = bytes.split_first_chunk()?;
-        Some(Ok(Reception { wc, grh, bytes }))
+        let bytes = unsafe { core::slice::from_raw_parts_mut(slot.cpu.as_ptr(), slots.size()) };
+        let (grh, buffer) = bytes.split_first_chunk_mut()?;
+        let len = (wc.byte_len as usize).saturating_sub(GRH_SIZE);
+        match buffer.get_mut(len..) {
+            Some([]) | None => {}
+            Some(rest) => rest.fill(0),
+        }
+        Some(Ok(Reception {
+            arrival: Arrival::write(&mut self.arrival, wc, Some(grh)),
+            len: len.min(buffer.len()),
+            buffer,
+        }))
     }
 
-    /// Posts every buffer that the device does not have.
+    /// How many buffers the device does not have.
+    #[inline]
+    pub fn idle(&self) -> usize {
+        self.idle
+    }
+
+    /// Posts every buffer that the device does not have. After an error only a reset brings them
+    /// all back.
     #[inline]
     pub fn refill(&mut self) -> Result {
-        while !self.idle.is_empty() {
-            self.post_batch()?;
+        match self.is_drained {
+            true => self.post_all(),
+            false => self.post_idle(),
         }
-        Ok(())
     }
 
     /// Asks for a wake-up at the next receive, and tells whether one has been missed.
@@ -132,44 +161,38 @@ impl ReceiveQueue {
         if reset.is_of(&self.qp) {
             self.epoch = self.epoch.wrapping_add(1);
             while self.poll() != 0 {}
-            self.take_all_slots();
+            (self.idle, self.is_drained) = (0, true);
         }
     }
 
-    fn take_all_slots(&mut self) {
-        self.idle.clear();
-        for slot in 0..self.qp.receive_slots.count() {
-            let _ = self.idle.push_within_capacity(slot);
-        }
-    }
-
-    /// Posts the last few idle slots as one chain.
-    #[inline]
-    fn post_batch(&mut self) -> Result {
-        let slots = &self.qp.receive_slots;
-        let post = self.qp.port().operations().post_recv.ok_or(EOPNOTSUPP)?;
-        let kept = self.idle.len().saturating_sub(BATCH);
-        let batch = self.idle.get(kept..).unwrap_or(&[]);
-        // The chain runs backwards, so that the slots which the driver refuses stay a prefix.
-        let mut first = null_mut();
-        for (&index, (request, sge)) in batch.iter().zip(&mut self.scratch.requests) {
-            let slot = slots.get(index).ok_or(EINVAL)?;
-            slots.give(slot);
-            (sge.addr, sge.length, sge.lkey) = (slot.dma, slots.size() as u32, self.qp.lkey);
-            (request.next, request.sg_list, request.num_sge) = (first, sge, 1);
+    #[cold]
+    fn post_all(&mut self) -> Result {
+        let qp = self.qp.clone();
+        self.is_drained = false;
+        for index in qp.receive_slots.ids() {
+            let (request, sge) = self.scratch.requests.get_mut(self.idle).ok_or(EINVAL)?;
             request.__bindgen_anon_1.wr_id = work_id(self.epoch, index);
-            first = request;
+            sge.addr = qp.receive_slots.get(index).ok_or(EINVAL)?.dma;
+            self.idle = self.idle.wrapping_add(1);
+            if self.idle == BATCH {
+                self.post_idle()?;
+            }
         }
-        let mut refused = null();
-        // SAFETY: The chain is valid during the call, and its slots are mapped while the QP lives.
-        let result = to_result(unsafe { post(self.qp.as_raw(), first, &raw mut refused) });
-        let mut requests = self.scratch.requests.iter();
-        let unposted = match result {
-            Ok(()) => 0,
-            Err(_) => (requests.position(|(request, _)| core::ptr::eq(request, refused)))
-                .map_or(0, |index| index.saturating_add(1)),
+        self.post_idle()
+    }
+
+    #[inline(always)]
+    fn post_idle(&mut self) -> Result {
+        let idle = (self.scratch.requests.get(..core::mem::take(&mut self.idle))).unwrap_or(&[]);
+        let Some((first, _)) = idle.last() else {
+            return Ok(());
         };
-        self.idle.truncate(kept.saturating_add(unposted));
-        result
+        let post = self.qp.port().operations().post_recv.ok_or(EOPNOTSUPP)?;
+        (self.qp.receive_slots).give(idle.iter().map(|(_, sge)| sge.addr));
+        // SAFETY: The chain is valid during the call, and its slots are mapped while the QP lives.
+        match unsafe { post(self.qp.as_raw(), first, &mut null()) } {
+            0 => Ok(()),
+            error => to_result(error),
+        }
     }
 }

@@ -3,12 +3,12 @@
 //! The send queue. Each packet is copied into a slot, so the device never owns a caller's memory.
 
 use super::{
+    chain::Chain,
     routes::{NoRoute, RouteHandle, Routes},
     slot_of, work_id, QueuePair, Reset, BATCH,
 };
 use crate::{address::Datagram, sys};
-use core::ptr::null;
-use kernel::{error::to_result, prelude::*, sync::Arc};
+use kernel::{prelude::*, sync::Arc};
 
 /// Where a packet goes.
 #[derive(Clone, Copy)]
@@ -33,7 +33,7 @@ impl Target {
 /// A packet that the device has finished with.
 #[derive(Clone, Copy)]
 pub struct SendDone {
-    /// What [`SendQueue::post`] was given.
+    /// What [`SendQueue::stage`] was given.
     pub tag: u64,
     /// It came from [`SendQueue::post_datagram`].
     pub is_datagram: bool,
@@ -43,10 +43,23 @@ pub struct SendDone {
     pub vendor: u32,
 }
 
-/// The packet in a slot.
+/// The device did not take the last `count` packets that were staged.
+#[derive(Clone, Copy)]
+pub struct Refused {
+    /// The driver's error.
+    pub error: Error,
+    /// How many. Their tags are not given back.
+    pub count: u32,
+}
+
+/// The packet in a slot. With the fields of its [`Target`] spelt out, it takes 32 bytes.
 #[derive(Clone, Copy)]
 struct Packet {
-    target: Target,
+    ah: *mut sys::ib_ah,
+    qp: u32,
+    qkey: u32,
+    pkey_index: u16,
+    exit_port: u8,
     tag: u64,
     len: u16,
     /// It has been flushed and posted again since the last failure.
@@ -55,19 +68,25 @@ struct Packet {
     route: Option<u8>,
 }
 
-/// The send side of a [`QueuePair`]. No method sleeps.
-///
-/// A failed send halts the queue, and the device flushes those behind it. Once
-/// [`QueuePair::resume`] has run, [`Self::repost`] gives each of them one more try.
+/// Which slots and routes are in use.
 ///
 /// # Invariants
 ///
 /// The device does not own the slots in `free`, and they have no packet.
+struct Ledger {
+    packets: KVVec<Option<Packet>>,
+    free: KVec<u16>,
+    routes: Routes,
+}
+
+/// The send side of a [`QueuePair`]. No method sleeps.
+///
+/// A failed send halts the queue, and the device flushes those behind it. Once
+/// [`QueuePair::resume`] has run, [`Self::repost`] gives each of them one more try.
 pub struct SendQueue {
     qp: Arc<QueuePair>,
-    packets: KVVec<Option<Packet>>,
-    routes: Routes,
-    free: KVec<u16>,
+    ledger: Ledger,
+    chain: Chain,
     flushed: KVec<u16>,
     completions: KBox<[sys::ib_wc; BATCH]>,
     /// The completions from the last poll that are still to be given out.
@@ -81,20 +100,23 @@ unsafe impl Send for SendQueue {}
 
 impl SendQueue {
     pub(super) fn new(qp: Arc<QueuePair>) -> Result<Self> {
-        let count = qp.send_slots.count();
-        let mut free = KVec::with_capacity(count.into(), GFP_KERNEL)?;
-        for slot in 0..count {
+        let count = qp.send_slots.ids().count();
+        let mut free = KVec::with_capacity(count, GFP_KERNEL)?;
+        for slot in qp.send_slots.ids() {
             free.push_within_capacity(slot)?;
         }
         Ok(Self {
-            packets: KVVec::from_elem(None, count.into(), GFP_KERNEL)?,
-            flushed: KVec::with_capacity(count.into(), GFP_KERNEL)?,
+            ledger: Ledger {
+                packets: KVVec::from_elem(None, qp.send_slots.id_limit(), GFP_KERNEL)?,
+                free,
+                routes: Routes::new()?,
+            },
+            chain: Chain::new(&qp)?,
+            flushed: KVec::with_capacity(count, GFP_KERNEL)?,
             completions: KBox::zeroed(GFP_KERNEL)?,
-            routes: Routes::new()?,
             unread: 0..0,
             epoch: 0,
             halted: false,
-            free,
             qp,
         })
     }
@@ -105,23 +127,41 @@ impl SendQueue {
         &self.qp
     }
 
-    /// Sends the packet that `fill` writes, whose length it returns. The buffer holds an earlier
-    /// packet, so `fill` must write every byte of that length.
+    /// Prepares the packet that `fill` writes, whose length it returns. The buffer holds an earlier
+    /// packet, so `fill` must write every byte of that length. Up to [`BATCH`] may wait for
+    /// [`Self::flush`], which has to follow before anything else is done with the queue.
     ///
     /// # Safety
     ///
-    /// `target.ah` must be a handle of this QP's device, and stay valid until `tag` is given back.
+    /// `target.ah` must be a handle of this QP's device, and stay valid until `tag` is given back or
+    /// the packet is refused.
     #[inline(always)]
-    pub unsafe fn post(
+    pub unsafe fn stage(
         &mut self,
         target: Target,
         tag: u64,
         fill: impl FnOnce(&mut [u8]) -> Option<usize>,
     ) -> Result {
-        self.send(target, None, tag, fill)
+        self.prepare(target, None, tag, fill)
     }
 
-    /// As [`Self::post`], by an address handle that the queue keeps.
+    /// Gives the device the packets that are staged.
+    #[inline(always)]
+    pub fn flush(&mut self) -> Result<(), Refused> {
+        // SAFETY: Slots are mapped while the QP lives. Each packet holds its route, or else the
+        // caller of `stage` vouched for the address handle.
+        let Err((error, ids)) = (unsafe { self.chain.post(&self.qp) }) else {
+            return Ok(());
+        };
+        let mut count: u32 = 0;
+        for id in ids {
+            self.ledger.retire(id as u16, 0, 0);
+            count = count.saturating_add(1);
+        }
+        Err(Refused { error, count })
+    }
+
+    /// Stages and flushes one packet, by an address handle that the queue keeps.
     #[inline(always)]
     pub fn post_datagram(
         &mut self,
@@ -129,7 +169,7 @@ impl SendQueue {
         tag: u64,
         fill: impl FnOnce(&mut [u8]) -> Option<usize>,
     ) -> Result<Result, NoRoute> {
-        let (route, ah) = self.routes.hold(&to.address())?;
+        let (route, ah) = self.ledger.routes.hold(&to.address())?;
         let target = Target {
             ah,
             qp: to.qp,
@@ -137,47 +177,55 @@ impl SendQueue {
             pkey_index: to.pkey_index,
             exit_port: self.qp.port().number() as u8,
         };
-        let result = self.send(target, Some(route), tag, fill);
-        Ok(result.inspect_err(|_| self.routes.release(route)))
+        Ok(match self.prepare(target, Some(route), tag, fill) {
+            Ok(()) => self.flush().map_err(|refused| refused.error),
+            Err(error) => {
+                self.ledger.routes.release(route);
+                Err(error)
+            }
+        })
     }
 
     /// Keeps a handle for datagrams, and gives back whichever one is left over.
     pub fn add_route<'a>(&mut self, mut new: RouteHandle<'a>) -> Option<impl Sized + 'a> {
         if core::ptr::eq(new.qp, &*self.qp) {
-            new.ah = self.routes.add(&new.address, new.ah)?;
+            new.ah = self.ledger.routes.add(&new.address, new.ah)?;
         }
         Some(new)
     }
 
     /// The target's address handle must stay valid until the packet is retired.
     #[inline(always)]
-    fn send(
+    fn prepare(
         &mut self,
         target: Target,
         route: Option<u8>,
         tag: u64,
         fill: impl FnOnce(&mut [u8]) -> Option<usize>,
     ) -> Result {
-        let (qp, index) = (&*self.qp, *self.free.last().ok_or(ENOMEM)?);
-        let place = self.packets.get_mut(usize::from(index)).ok_or(EINVAL)?;
-        let (slots, slot) = (&qp.send_slots, qp.send_slots.get(index).ok_or(EINVAL)?);
+        let index = *(self.ledger.free.last().filter(|_| !self.chain.is_full())).ok_or(ENOMEM)?;
+        let place = (self.ledger.packets.get_mut(usize::from(index))).ok_or(EINVAL)?;
+        let slots = &self.qp.send_slots;
+        let slot = slots.get(index).ok_or(EINVAL)?;
         slots.take(slot);
-        // SAFETY: By the invariant the device does not own the slot, and `self` is exclusive.
+        // SAFETY: By the invariant of `Ledger` the device does not own the slot, and `self` is exclusive.
         let bytes = unsafe { core::slice::from_raw_parts_mut(slot.cpu.as_ptr(), slots.size()) };
-        let packet = place.insert(Packet {
-            len: fill(bytes).ok_or(EINVAL)?.min(slots.size()) as u16,
-            target,
+        let len = fill(bytes).ok_or(EINVAL)?.min(slots.size()) as u16;
+        slots.give([slot.dma]);
+        *place = Some(Packet {
+            ah: target.ah,
+            qp: target.qp,
+            qkey: target.qkey,
+            pkey_index: target.pkey_index,
+            exit_port: target.exit_port,
             tag,
+            len,
             reposted: false,
             route,
         });
-        slots.give(slot);
-        let result = submit(qp, work_id(self.epoch, index), slot.dma, packet);
-        match result {
-            Ok(()) => drop(self.free.pop()),
-            Err(_) => *place = None,
-        }
-        result
+        self.ledger.free.pop();
+        (self.chain).push(work_id(self.epoch, index), slot.dma, len, &target);
+        Ok(())
     }
 
     /// Takes up to [`BATCH`] completions for [`Self::next_done`], and tells how many.
@@ -194,7 +242,7 @@ impl SendQueue {
             let wc = self.completions.get(self.unread.next()?)?;
             let (status, vendor) = (wc.status, wc.vendor_err);
             let done = slot_of(wc, self.epoch).and_then(|index| match status {
-                sys::IB_WC_SUCCESS => self.retire(index, status, 0),
+                sys::IB_WC_SUCCESS => self.ledger.retire(index, status, 0),
                 _ => self.fail(index, status, vendor),
             });
             if done.is_some() {
@@ -224,11 +272,22 @@ impl SendQueue {
     /// Posts the oldest flushed packet again. Gives it back if the device refuses it.
     pub fn repost(&mut self) -> Option<SendDone> {
         let index = self.flushed.remove(0).ok()?;
-        let packet = self.packets.get_mut(usize::from(index))?.as_mut()?;
+        let packet = self.ledger.packets.get_mut(usize::from(index))?.as_mut()?;
         packet.reposted = true;
-        let slot = self.qp.send_slots.get(index)?;
-        submit(&self.qp, work_id(self.epoch, index), slot.dma, packet).err()?;
-        self.retire(index, sys::IB_WC_WR_FLUSH_ERR, 0)
+        let target = Target {
+            ah: packet.ah,
+            qp: packet.qp,
+            qkey: packet.qkey,
+            pkey_index: packet.pkey_index,
+            exit_port: packet.exit_port,
+        };
+        let (id, slot) = (work_id(self.epoch, index), self.qp.send_slots.get(index)?);
+        self.chain.push(id, slot.dma, packet.len, &target);
+        // SAFETY: As in `flush`: the packet has not been given back.
+        if unsafe { self.chain.post(&self.qp) }.is_ok() {
+            return None;
+        }
+        self.ledger.retire(index, sys::IB_WC_WR_FLUSH_ERR, 0)
     }
 
     /// Gives up on one packet that the device still has, because the QP has failed.
@@ -239,10 +298,10 @@ impl SendQueue {
         self.flushed.clear();
         self.halted = false;
         loop {
-            let packet = self.packets.get_mut(usize::from(*from))?.take();
+            let packet = self.ledger.packets.get_mut(usize::from(*from))?.take();
             *from = from.saturating_add(1);
             if let Some(packet) = packet {
-                return Some(self.end(&packet, sys::IB_WC_WR_FLUSH_ERR, 0));
+                return Some(self.ledger.end(&packet, sys::IB_WC_WR_FLUSH_ERR, 0));
             }
         }
     }
@@ -252,12 +311,11 @@ impl SendQueue {
         if reset.is_of(&self.qp) {
             self.epoch = self.epoch.wrapping_add(1);
             while self.poll() != 0 {}
-            self.free.clear();
-            for (index, _) in (0..)
-                .zip(&self.packets)
-                .filter(|(_, packet)| packet.is_none())
-            {
-                let _ = self.free.push_within_capacity(index);
+            self.ledger.free.clear();
+            for index in self.qp.send_slots.ids() {
+                if let Some(None) = self.ledger.packets.get(usize::from(index)) {
+                    let _ = self.ledger.free.push_within_capacity(index);
+                }
             }
         }
     }
@@ -266,14 +324,22 @@ impl SendQueue {
     fn fail(&mut self, index: u16, status: u32, vendor: u32) -> Option<SendDone> {
         if status != sys::IB_WC_WR_FLUSH_ERR {
             self.halted = true;
-            (self.packets.iter_mut().flatten()).for_each(|packet| packet.reposted = false);
-        } else if !self.packets.get(usize::from(index))?.as_ref()?.reposted {
+            (self.ledger.packets.iter_mut().flatten()).for_each(|packet| packet.reposted = false);
+        } else if !self
+            .ledger
+            .packets
+            .get(usize::from(index))?
+            .as_ref()?
+            .reposted
+        {
             let _ = self.flushed.push_within_capacity(index);
             return None;
         }
-        self.retire(index, status, vendor)
+        self.ledger.retire(index, status, vendor)
     }
+}
 
+impl Ledger {
     /// Frees a slot that the device has finished with.
     #[inline(always)]
     fn retire(&mut self, index: u16, status: u32, vendor: u32) -> Option<SendDone> {
@@ -300,35 +366,8 @@ impl SendQueue {
 impl Drop for SendQueue {
     fn drop(&mut self) {
         // The device may use them for as long as the QP exists.
-        self.qp.routes.populate(core::mem::take(&mut self.routes));
-    }
-}
-
-/// Gives the device the packet in the slot at `dma`.
-#[inline(always)]
-fn submit(qp: &QueuePair, id: u64, dma: u64, packet: &Packet) -> Result {
-    let post = qp.port().operations().post_send.ok_or(EOPNOTSUPP)?;
-    let mut sge = sys::ib_sge {
-        addr: dma,
-        length: packet.len.into(),
-        lkey: qp.lkey,
-    };
-    let mut request = sys::ib_ud_wr {
-        ah: packet.target.ah,
-        remote_qpn: packet.target.qp,
-        remote_qkey: packet.target.qkey,
-        pkey_index: packet.target.pkey_index,
-        port_num: packet.target.exit_port.into(),
-        ..pin_init::zeroed()
-    };
-    request.wr.__bindgen_anon_1.wr_id = id;
-    (request.wr.sg_list, request.wr.num_sge) = (&raw mut sge, 1);
-    request.wr.opcode = sys::IB_WR_SEND;
-    request.wr.send_flags = sys::IB_SEND_SIGNALED as c_int;
-    // SAFETY: The request is valid during the call, and the slot is mapped while the QP lives. The
-    // packet holds its route, or else the caller of `post` vouched for the address handle.
-    match unsafe { post(qp.as_raw(), (&raw const request).cast(), &mut null()) } {
-        0 => Ok(()),
-        error => to_result(error),
+        self.qp
+            .routes
+            .populate(core::mem::take(&mut self.ledger.routes));
     }
 }

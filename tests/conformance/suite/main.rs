@@ -27,6 +27,7 @@ mod field_cases;
 mod flow_control;
 mod listeners;
 mod load;
+mod long_messages;
 mod madctl;
 mod matching;
 mod netlink;
@@ -64,6 +65,7 @@ const GROUPS: &[(&str, Cases)] = &[
     ("flow_control", flow_control::CASES),
     ("listeners", listeners::CASES),
     ("load", load::CASES),
+    ("long_messages", long_messages::CASES),
     ("madctl", madctl::CASES),
     ("matching", matching::CASES),
     ("nodes", nodes::CASES),

@@ -300,7 +300,9 @@ impl Node {
     }
 
     pub fn receive(&mut self, packet: &Packet) {
-        self.dispatch(packet.clone().into(), false, false);
+        if !(packet.mad.is_rmpp() && self.reassembler.resume(&packet.mad, &packet.source)) {
+            self.dispatch(packet.clone().into(), false, false);
+        }
         self.collect();
     }
 
