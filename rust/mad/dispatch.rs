@@ -193,14 +193,14 @@ impl Dispatcher {
         let mut state = self.qp.state.lock();
         match state.engine.receive(&incoming, now) {
             Verdict::Consumed => drop(state),
-            Verdict::Answer(completion) => {
-                drop(state);
-                abi::complete(completion, Some(packet));
-            }
             Verdict::Response { agent, request } => {
-                let request = request.and_then(|handle| Some(state.engine.buffer(handle)?.share()));
+                let buffer = request.and_then(|handle| Some(state.engine.buffer(handle)?.share()));
+                let completion = request.and_then(|handle| state.engine.take_completion(handle));
                 drop(state);
-                agent.c.deliver(packet, request.as_ref());
+                agent.c.deliver(packet, buffer.as_ref());
+                if let Some(completion) = completion {
+                    abi::complete(&agent, completion);
+                }
             }
             Verdict::Reply(control) => {
                 drop(state);

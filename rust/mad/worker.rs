@@ -113,6 +113,7 @@ impl Worker {
         // With nothing outstanding, the device has only datagrams.
         let may_wait = (state.engine.outstanding(), self.quiet_since) == (0, Some(now))
             && flushes == state.flushes_done
+            && !state.send_armed
             && received != 0
             && in_flight < CHORE_BATCH;
         if in_flight == 0 || may_wait {
@@ -284,7 +285,7 @@ fn report(state: &mut State, done: SendDone, now: Millis) {
 #[inline(never)]
 fn deliver(completions: &mut KVec<Completion<Kernel>>) {
     for completion in completions.drain_all() {
-        abi::complete(completion, None);
+        abi::complete(&completion.buffer.agent().clone(), completion);
     }
 }
 

@@ -166,7 +166,7 @@ impl Operations for UmadFile {
         self.shared.read(to, may_block)
     }
 
-    fn write(&self, from: UserPtr, len: usize) -> Result<usize> {
+    fn write_at(&self, from: UserPtr, len: usize) -> Result<usize> {
         self.shared.write(from, len)
     }
 

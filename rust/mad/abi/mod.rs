@@ -10,11 +10,13 @@ pub(crate) mod observe;
 mod packet;
 mod posted;
 mod send;
+mod wire;
 
 pub(crate) use agent::{CAgent, Handlers};
 pub(crate) use packet::Packet;
-pub(crate) use posted::{complete, Posted, Reroute, Shared, Wire};
+pub(crate) use posted::{complete, Posted, Reroute, Shared};
 pub(crate) use send::set_switch_port;
+pub(crate) use wire::Wire;
 
 use crate::{
     ctl::{self, capture::Taps},

@@ -2,23 +2,22 @@
 
 //! A send buffer between its post and its completion.
 
-use super::{observe, send::SendBuffer, Packet};
+use super::{observe, send::SendBuffer};
 use crate::{agent::Agent, local::Delivery, qp::Kernel, sys};
 use core::ptr::NonNull;
 use kernel::prelude::*;
 use mad_proto::{
     address::Destination,
-    engine::{self, Completion, Outcome, Request, Transmission},
+    engine::{Completion, Outcome, Request},
     redirect::Redirect,
     rmpp::Layout,
-    stats::Reason,
     store::Handle,
     wire::{class, Header, Mad, MAD_SIZE},
 };
 use rdma::{
-    address::{Address, Ah, Arrival, Datagram, Global},
+    address::{Address, Ah, Arrival, Global},
     os::lease::Lease,
-    verbs::{NoRoute, SendQueue, Target, BATCH},
+    verbs::Target,
 };
 use zerocopy::FromBytes;
 
@@ -151,7 +150,7 @@ impl Posted {
     }
 
     #[inline]
-    fn target(&self, redirected: bool) -> Target {
+    pub(super) fn target(&self, redirected: bool) -> Target {
         let buffer = self.buffer();
         let own = Target {
             ah: self.ah(),
@@ -175,7 +174,7 @@ impl Posted {
 
     /// Writes the MAD to `slot`, and gives its length.
     #[inline(always)]
-    fn write(&self, slot: &mut [u8]) -> Option<usize> {
+    pub(super) fn write(&self, slot: &mut [u8]) -> Option<usize> {
         let bytes = self.bytes();
         match bytes.len() {
             MAD_SIZE => Mad::mut_from_prefix(slot).ok()?.0.copy_from(self.mad()),
@@ -186,7 +185,11 @@ impl Posted {
 
     /// The same for one segment of an RMPP message.
     #[inline(always)]
-    fn write_segment(&self, (layout, number): (Layout, u32), slot: &mut [u8]) -> Option<usize> {
+    pub(super) fn write_segment(
+        &self,
+        (layout, number): (Layout, u32),
+        slot: &mut [u8],
+    ) -> Option<usize> {
         let (buffer, bytes) = (self.buffer(), self.bytes());
         let segments = buffer.segments.as_ref()?;
         // SAFETY: By the invariant only this touches the segment, which has `size` bytes.
@@ -275,98 +278,11 @@ impl Reroute {
     }
 }
 
-/// The engine's way to the device.
-pub(crate) struct Wire {
-    pub(crate) queue: SendQueue,
-    /// The QP has failed, and could not be reset.
-    pub(crate) is_dead: bool,
-}
-
-impl Wire {
-    pub(crate) fn new(queue: SendQueue) -> Self {
-        Self {
-            queue,
-            is_dead: false,
-        }
-    }
-
-    /// Sends a MAD of `agent` that has no buffer.
-    #[inline(always)]
-    pub(crate) fn send_datagram(
-        &mut self,
-        to: &Datagram,
-        agent: Handle,
-        mad: &Mad,
-    ) -> Result<Result, NoRoute> {
-        if self.is_dead {
-            return Ok(Err(EIO));
-        }
-        self.queue.post_datagram(to, agent.into(), |slot| {
-            Mad::mut_from_prefix(slot).ok()?.0.copy_from(mad);
-            Some(MAD_SIZE)
-        })
-    }
-
-    #[inline(always)]
-    fn stage_with(
-        &mut self,
-        buffer: &Posted,
-        packet: &Transmission,
-        write: impl FnOnce(&mut [u8]) -> Option<usize>,
-    ) -> Result {
-        if self.is_dead {
-            return Err(EIO);
-        }
-        let (target, tag) = (buffer.target(packet.redirected), packet.handle.into());
-        // SAFETY: The engine neither completes nor redirects a buffer while the device has a packet
-        // of it, and until then the client or the route keeps the address handle alive.
-        unsafe {
-            self.queue.stage(target, tag, |slot| {
-                let len = write(slot)?;
-                if observe::is_on() {
-                    observe::sent(buffer.agent(), target, slot.get(..len)?);
-                }
-                Some(len)
-            })
-        }
-    }
-}
-
-static_assert!(engine::BURST as usize <= BATCH);
-
-impl engine::Wire<Posted> for Wire {
-    type Error = Error;
-
-    #[inline(always)]
-    fn transmit(&mut self, buffer: &Posted, packet: Transmission) -> Result {
-        self.stage_with(buffer, &packet, |slot| buffer.write(slot))?;
-        self.queue.flush().map_err(|refused| refused.error)
-    }
-
-    #[inline(always)]
-    fn stage(&mut self, buffer: &Posted, packet: Transmission) -> Result {
-        let segment = packet.segment.ok_or(EINVAL)?;
-        self.stage_with(buffer, &packet, |slot| buffer.write_segment(segment, slot))
-    }
-
-    fn flush(&mut self) -> Result<(), (Error, u32)> {
-        (self.queue.flush()).map_err(|refused| (refused.error, refused.count))
-    }
-
-    fn dropped(&self, id: u32, reason: Reason) {
-        if observe::is_on() {
-            observe::dropped(self.queue.qp(), id, reason);
-        }
-    }
-
-    fn lmc(&self) -> u8 {
-        self.queue.qp().port().lmc()
-    }
-}
-
-/// Runs the handlers that end a post, first that for its `response`. May sleep.
+/// Runs the handlers that end a post. May sleep.
+///
+/// They may free the buffer, and with it its lease on the `agent`, so the caller needs its own.
 #[inline(always)]
-pub(crate) fn complete(completion: Completion<Kernel>, response: Option<Packet>) {
+pub(crate) fn complete(agent: &Agent, completion: Completion<Kernel>) {
     let (status, vendor_err) = match completion.outcome {
         Outcome::Success => (sys::IB_WC_SUCCESS, 0),
         Outcome::TimedOut => (sys::IB_WC_RESP_TIMEOUT_ERR, 0),
@@ -377,19 +293,10 @@ pub(crate) fn complete(completion: Completion<Kernel>, response: Option<Packet>)
         Outcome::Failed { status, vendor } => (status.into(), vendor),
     };
     let posted = core::mem::ManuallyDrop::new(completion.buffer);
-    if let Some(response) = response {
-        posted.agent().c.deliver(response, Some(&posted.share()));
-    }
     if observe::is_on() {
-        observe::completed(
-            posted.agent(),
-            &posted.mad().header,
-            status,
-            completion.retries,
-        );
+        observe::completed(agent, &posted.mad().header, status, completion.retries);
     }
-    // The handler may free the buffer, and with it the buffer's lease on the agent.
-    let (agent, shared) = (posted.agent().clone(), posted.share());
+    let shared = posted.share();
     // SAFETY: By the invariant of `Posted`, only this touches the extras and the count of retries.
     let extras = unsafe {
         (*shared.as_raw()).retries = completion.retries as c_int;
@@ -401,7 +308,7 @@ pub(crate) fn complete(completion: Completion<Kernel>, response: Option<Packet>)
         to.c.deliver(packet, Some(&shared));
     }
     let send_buf = shared.as_raw();
-    // SAFETY: The engine gives one completion for each post.
+    // SAFETY: The engine gives one completion for each post, and `agent` is the one that posted.
     unsafe {
         agent.c.complete(sys::ib_mad_send_wc {
             send_buf,

@@ -10,8 +10,8 @@
 //! - the time: [`Engine::expire`], when [`Engine::next_deadline`] has passed.
 //!
 //! Out come packets, through [`Wire`]; a [`Verdict`] on each received packet; and, from
-//! [`Engine::next_completion`] or [`Verdict::Answer`], exactly one completion for each accepted post.
-//! The caller runs handlers after unlocking, and acts on a verdict before it takes further ones.
+//! [`Engine::next_completion`], exactly one [`Completion`] for each accepted post. The caller runs
+//! handlers after unlocking, and acts on a verdict before it takes other posts' completions.
 
 mod agents;
 mod datagram;
@@ -20,6 +20,8 @@ mod queue;
 mod receive;
 mod timers;
 mod transaction;
+mod transfers;
+mod transmit;
 
 pub use agents::{AgentPages, Profile, Refusal, MAX_AGENTS, MAX_LISTENERS};
 pub use inspect::{AgentView, Phase, RequestView};
@@ -33,8 +35,8 @@ use crate::{
     store::{Handle, Heap, List, NoMemory, Slot, Spare, Table, Wheel},
 };
 use agents::{Agent, Claimant};
-use receive::Grants;
 use transaction::Transaction;
+use transfers::Grants;
 
 /// The most send buffers that may exist on one QP.
 pub const MAX_BUFFERS: u32 = 1 << 19;

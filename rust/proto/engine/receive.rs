@@ -1,24 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The way in: matching responses and RMPP control packets, and routing requests.
+//! The way in: matching responses, and routing requests.
 
 use super::{
     transaction::{State, Transaction},
-    Client, Completion, Engine, Environment, Outcome, Request, Wire,
+    Client, Engine, Environment, Outcome, Wire,
 };
 use crate::{
-    address::{Destination, Peer, Source},
-    rmpp::{is_checkpoint, Acked, Control, Packet, Segment},
+    address::{Destination, Source},
+    rmpp::{Control, Segment},
     stats::{Event, Reason},
     store::Handle,
-    wire::{class, status, Header, Mad},
+    wire::{class, status, Mad},
     Millis,
 };
 
 /// The most redirects that a request follows in a row.
 pub const MAX_REDIRECTS: u8 = 4;
-/// How long a requester's turn-around ACK counts.
-const GRANT_TIME: Millis = 10_000;
 
 /// A packet that the driver has passed on.
 #[derive(Clone, Copy)]
@@ -34,15 +32,13 @@ pub struct Incoming<'a> {
 }
 
 /// What to do with a packet.
-pub enum Verdict<E: Environment> {
+pub enum Verdict<C> {
     /// Give this request to its owner, if it has one, and copies to any listeners.
-    Request(Option<E::Client>),
-    /// Give this response to the agent of this post, and then complete the post.
-    Answer(Completion<E>),
-    /// Give this response to the agent. The device still has the request, if there is one.
+    Request(Option<C>),
+    /// Give this response to the agent.
     Response {
         /// The agent.
-        agent: E::Client,
+        agent: C,
         /// The request, which stays until its completion is taken. Raw RMPP packets may have none.
         request: Option<Handle>,
     },
@@ -54,46 +50,6 @@ pub enum Verdict<E: Environment> {
     Reply(Control),
     /// Nothing more. If it was dropped, that has been counted.
     Consumed,
-}
-
-/// The latest first windows that requesters have granted for their responses.
-///
-/// Only windows above the default of 1 are kept, and forgetting one costs a single round trip.
-#[derive(Default)]
-pub(super) struct Grants([Option<Grant>; 8]);
-
-#[derive(Clone, Copy)]
-struct Grant {
-    tid: u64,
-    class: u8,
-    peer: Peer,
-    window: u32,
-    until: Millis,
-}
-
-impl Grants {
-    fn record(&mut self, header: &Header, peer: Peer, window: u32, now: Millis) {
-        self.0.rotate_right(1);
-        let [newest, ..] = &mut self.0;
-        *newest = Some(Grant {
-            tid: header.tid.get(),
-            class: header.class,
-            peer,
-            window,
-            until: now.saturating_add(GRANT_TIME),
-        });
-    }
-
-    /// The first window of an RMPP send.
-    pub(super) fn window(&self, send: &Request<'_>, now: Millis) -> u32 {
-        let grant = self.0.iter().flatten().find(|grant| {
-            (grant.tid, grant.class) == (send.header.tid.get(), send.header.class)
-                && send.header.is_response()
-                && send.destination.reaches(grant.peer)
-                && now < grant.until
-        });
-        grant.map_or(1, |grant| grant.window)
-    }
 }
 
 impl<B> Transaction<B> {
@@ -115,7 +71,7 @@ impl<B> Transaction<B> {
 impl<E: Environment> Engine<E> {
     /// Decides what a packet is for.
     #[inline(always)]
-    pub fn receive(&mut self, packet: &Incoming<'_>, now: Millis) -> Verdict<E> {
+    pub fn receive(&mut self, packet: &Incoming<'_>, now: Millis) -> Verdict<E::Client> {
         let verdict = if packet.mad.is_rmpp() && !packet.reassembled {
             self.receive_rmpp(packet, now)
         } else if packet.mad.header.is_response() {
@@ -160,7 +116,7 @@ impl<E: Environment> Engine<E> {
     }
 
     #[cold]
-    fn drop<T>(&mut self, id: u32, reason: Reason) -> Option<T> {
+    pub(super) fn drop<T>(&mut self, id: u32, reason: Reason) -> Option<T> {
         self.count_drop(id, reason);
         None
     }
@@ -168,7 +124,7 @@ impl<E: Environment> Engine<E> {
     /// The id of the agent at `index`, and whether the engine runs its RMPP. The packet is dropped
     /// if the security policy keeps it from that agent.
     #[inline(always)]
-    fn admit_to(&mut self, index: u32, packet: &Incoming<'_>) -> Option<(u32, bool)> {
+    pub(super) fn admit_to(&mut self, index: u32, packet: &Incoming<'_>) -> Option<(u32, bool)> {
         let agent = self.agents.get(index)?;
         match agent.client.may_receive(packet.source.pkey_index) {
             true => Some((agent.id, agent.rmpp)),
@@ -177,7 +133,7 @@ impl<E: Environment> Engine<E> {
     }
 
     #[inline(always)]
-    fn find(
+    pub(super) fn find(
         &self,
         packet: &Incoming<'_>,
         accept: impl Fn(&Transaction<E::Buffer>) -> bool,
@@ -187,7 +143,7 @@ impl<E: Environment> Engine<E> {
     }
 
     #[inline(always)]
-    fn receive_request(&mut self, packet: &Incoming<'_>) -> Option<Verdict<E>> {
+    fn receive_request(&mut self, packet: &Incoming<'_>) -> Option<Verdict<E::Client>> {
         let Some(owner) = self.owner(packet.mad) else {
             return Some(Verdict::Request(None));
         };
@@ -196,7 +152,11 @@ impl<E: Environment> Engine<E> {
     }
 
     #[inline(always)]
-    fn receive_response(&mut self, packet: &Incoming<'_>, now: Millis) -> Option<Verdict<E>> {
+    pub(super) fn receive_response(
+        &mut self,
+        packet: &Incoming<'_>,
+        now: Millis,
+    ) -> Option<Verdict<E::Client>> {
         let id = packet.mad.header.agent_id();
         let is_awaited = |t: &Transaction<_>| {
             (self.agents.get(t.agent)).is_some_and(|agent| agent.takes_responses_to(id))
@@ -209,7 +169,7 @@ impl<E: Environment> Engine<E> {
 
     /// Takes a response that no request waits for. Only an agent that runs its own RMPP wants one.
     #[cold]
-    fn receive_stray(&mut self, packet: &Incoming<'_>) -> Option<Verdict<E>> {
+    fn receive_stray(&mut self, packet: &Incoming<'_>) -> Option<Verdict<E::Client>> {
         let Some(index) = self.requester(packet.mad) else {
             return self.drop(0, Reason::Unmatched);
         };
@@ -225,7 +185,12 @@ impl<E: Environment> Engine<E> {
 
     /// Takes the response to a request.
     #[inline(always)]
-    fn answer(&mut self, index: u32, packet: &Incoming<'_>, now: Millis) -> Option<Verdict<E>> {
+    fn answer(
+        &mut self,
+        index: u32,
+        packet: &Incoming<'_>,
+        now: Millis,
+    ) -> Option<Verdict<E::Client>> {
         let transaction = self.transactions.get(index)?;
         let (agent, policy, hops) = (transaction.agent, transaction.policy, transaction.hops);
         self.admit_to(agent, packet)?;
@@ -243,10 +208,7 @@ impl<E: Environment> Engine<E> {
                 return None;
             }
         }
-        if self.end(index, Outcome::Success, false)? {
-            (self.agents.get_mut(agent)?.counters).count(Event::Received, 1);
-            return self.complete(index).map(Verdict::Answer);
-        }
+        self.end(index, Outcome::Success);
         Some(Verdict::Response {
             agent: self.deliver_to(agent)?,
             request: Some(self.transactions.handle(index)),
@@ -272,134 +234,5 @@ impl<E: Environment> Engine<E> {
             self.set_timer(index, at);
         }
         Some(())
-    }
-
-    /// Takes a packet whose RMPP header is active.
-    #[inline(never)]
-    fn receive_rmpp(&mut self, packet: &Incoming<'_>, now: Millis) -> Option<Verdict<E>> {
-        let (mad, rmpp) = (packet.mad, packet.mad.rmpp.parse());
-        let is_response = mad.header.is_response();
-        let (agent, transaction) = if is_response {
-            let agent = self.requester(mad);
-            (agent, self.find(packet, |t| Some(t.agent) == agent))
-        } else if matches!(rmpp, Packet::Data | Packet::BadData(_)) {
-            (self.owner(mad), None)
-        } else {
-            // An ACK for a response looks like a request. It reaches the transfer whichever
-            // methods the sender has registered.
-            let transfer = self.find(packet, |t| t.transfer.is_some());
-            let sender = transfer.and_then(|index| Some(self.transactions.get(index)?.agent));
-            (sender.or_else(|| self.owner(mad)), transfer)
-        };
-        let Some(agent) = agent else {
-            return match rmpp {
-                _ if is_response => self.drop(0, Reason::Unmatched),
-                Packet::Data if self.has_rmpp_listener(mad, packet.source.pkey_index) => {
-                    Some(Verdict::Segment(Segment {
-                        agent: 0,
-                        orphan: false,
-                    }))
-                }
-                _ => Some(Verdict::Request(None)),
-            };
-        };
-        match self.admit_to(agent, packet)? {
-            (id, true) if rmpp == Packet::Data => {
-                // A table may take longer to arrive than its request waits.
-                if is_checkpoint(mad.rmpp.segment.get()) {
-                    transaction.and_then(|index| self.prolong(index, now));
-                }
-                Some(Verdict::Segment(Segment {
-                    agent: id,
-                    orphan: is_response && transaction.is_none(),
-                }))
-            }
-            (id, true) => self.receive_control(id, rmpp, packet, transaction, now),
-            (_, false) if is_response => self.receive_raw_response(packet, now),
-            (_, false) => Some(Verdict::Request(self.deliver_to(agent))),
-        }
-    }
-
-    #[inline(never)]
-    fn receive_raw_response(&mut self, packet: &Incoming<'_>, now: Millis) -> Option<Verdict<E>> {
-        self.receive_response(packet, now)
-    }
-
-    /// Takes an RMPP packet other than a good segment, for the agent with `id`.
-    #[inline(never)]
-    fn receive_control(
-        &mut self,
-        id: u32,
-        rmpp: Packet,
-        packet: &Incoming<'_>,
-        transaction: Option<u32>,
-        now: Millis,
-    ) -> Option<Verdict<E>> {
-        let header = &packet.mad.header;
-        let sending = transaction.filter(|&index| {
-            (self.transactions.get_mut(index)).is_some_and(|t| t.open_transfer().is_some())
-        });
-        match (rmpp, transaction, sending) {
-            (Packet::Ack { segment, window }, _, Some(index)) => {
-                self.acknowledge(index, segment, window, now)
-            }
-            (Packet::Ack { segment: 1.., .. }, Some(index), None) => {
-                // The peer repeats its last ACK, so it may have missed the turn-around.
-                self.transactions.get(index)?.transfer.as_ref()?;
-                Some(Verdict::Reply(Control::TURN_AROUND))
-            }
-            (Packet::Ack { segment: 0, window }, None, _) if !header.is_response() => {
-                if window > 1 {
-                    (self.grants).record(header, packet.source.peer(), window, now);
-                }
-                None
-            }
-            (Packet::End(code), _, Some(index)) => {
-                self.finish(index, Outcome::Aborted(code));
-                None
-            }
-            (Packet::Ack { .. } | Packet::End(_) | Packet::Data, ..) => {
-                self.drop(id, Reason::RmppUnknown)
-            }
-            (Packet::BadControl(code) | Packet::BadData(code), ..) => {
-                if let (Packet::BadControl(_), Some(index)) = (rmpp, sending) {
-                    self.finish(index, Outcome::Aborted(code));
-                }
-                self.count_drop(id, Reason::RmppInvalid);
-                Some(Verdict::Reply(Control::Abort(code)))
-            }
-        }
-    }
-
-    fn acknowledge(
-        &mut self,
-        index: u32,
-        segment: u32,
-        window: u32,
-        now: Millis,
-    ) -> Option<Verdict<E>> {
-        let transaction = self.transactions.get_mut(index)?;
-        let transfer = transaction.transfer.as_mut()?;
-        let acked = transfer.sender.ack(segment, window);
-        match acked {
-            Acked::Stale => return None,
-            Acked::Abort(code) => {
-                self.finish(index, Outcome::Aborted(code));
-                return Some(Verdict::Reply(Control::Abort(code)));
-            }
-            Acked::Complete if transaction.timeout_ms == 0 => {
-                self.finish(index, Outcome::Success);
-                return None;
-            }
-            Acked::Progress | Acked::Complete => {
-                transfer.ack_due = 0;
-                transaction.retries_left = transaction.retries;
-            }
-            Acked::Repeated => {}
-        }
-        self.stop_timer(index);
-        self.queue_transfer(index);
-        self.wait_if_idle(index, now);
-        (acked == Acked::Complete).then_some(Verdict::Reply(Control::TURN_AROUND))
     }
 }

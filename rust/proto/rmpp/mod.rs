@@ -5,6 +5,7 @@
 mod budget;
 mod reassembler;
 mod sender;
+mod transfer;
 
 pub use budget::Limits;
 pub(crate) use reassembler::TOTAL_TIME;

@@ -4,13 +4,15 @@
 
 use super::{
     budget::{Account, Budgets, Limits},
-    code, flag, is_checkpoint, message_len, Control, Packet, MAX_PAYLOAD,
+    code, flag, is_checkpoint,
+    transfer::{Key, Transfer, MAX_WINDOW},
+    Control, Packet, MAX_PAYLOAD,
 };
 use crate::{
     address::{Peer, Source},
     stats::Reason,
-    store::{hash, Heap, Lane, List, Table},
-    wire::{class, Header, Mad},
+    store::{Heap, Lane, List, Table},
+    wire::{Header, Mad},
     Millis,
 };
 
@@ -18,8 +20,6 @@ use crate::{
 pub(crate) const TOTAL_TIME: Millis = 40_000;
 /// A finished transfer answers duplicates for this long.
 const LINGER_TIME: Millis = 10_000;
-/// The most that a window grows by, and so the most segments that can be early.
-const MAX_WINDOW: usize = 1024;
 
 /// A received packet that can gather the packets after it.
 pub trait Message {
@@ -56,126 +56,6 @@ pub enum Step<M> {
     Complete(M),
     /// It was not needed.
     Dropped(Reason),
-}
-
-#[derive(Clone, Copy, Eq, PartialEq)]
-struct Key {
-    tid: u64,
-    peer: Peer,
-    qp: u32,
-    /// Base version, class, class version and method.
-    kind: [u8; 4],
-}
-
-impl Key {
-    #[inline]
-    fn new(header: &Header, source: &Source) -> Self {
-        let (class, method) = (header.class, header.method);
-        Self {
-            tid: header.tid.get(),
-            peer: source.peer(),
-            qp: source.qp,
-            kind: [header.base_version, class, header.class_version, method],
-        }
-    }
-
-    #[inline]
-    fn hash(&self, seed: u64) -> u32 {
-        let rest = (u64::from(self.qp) << 32) | u64::from(u32::from_ne_bytes(self.kind));
-        hash(seed, self.tid, self.peer.digest().rotate_left(16) ^ rest)
-    }
-}
-
-struct Transfer<M, H: Heap> {
-    key: Key,
-    /// As in [`Segment`].
-    agent: u32,
-    /// The partition of the first segment, in which the agent may receive.
-    pkey_index: u16,
-    account: Account,
-    /// The segments received in order, until the message is delivered.
-    message: Option<M>,
-    /// Segments that came early, at their number modulo the length. Allocated at the first gap.
-    early: Option<H::Box<[Option<M>; MAX_WINDOW]>>,
-    early_count: u32,
-    received: u32,
-    acked: u32,
-    window: u32,
-    /// The peer has been told of the gap after `received`.
-    gap_told: bool,
-    bytes: usize,
-    expires: Millis,
-}
-
-impl<M: Message, H: Heap> Transfer<M, H> {
-    #[inline]
-    fn is_unfinished(&self) -> bool {
-        self.message.is_some() || self.received == 0
-    }
-
-    /// Charges a new segment to its budgets, and makes sure that an early one has a place.
-    #[inline(always)]
-    fn make_room(
-        &mut self,
-        heap: &H,
-        budgets: &mut Budgets,
-        packet: &M,
-        is_next: bool,
-    ) -> Result<(), Reason> {
-        let mad = packet.mad();
-        let room = (packet.mad_size()).saturating_sub(class::data_offset(mad.header.class));
-        let before = room.saturating_mul(mad.rmpp.segment.get().saturating_sub(1) as usize);
-        if before >= MAX_PAYLOAD {
-            return Err(Reason::RmppLimit);
-        }
-        let mut bytes = packet.footprint();
-        if !is_next && self.early.is_none() {
-            self.early = Some(heap.array().map_err(|_| Reason::NoMemory)?);
-            bytes = bytes.saturating_add(size_of::<[Option<M>; MAX_WINDOW]>());
-        }
-        let transfers = 0;
-        budgets.charge(self.account, Limits { transfers, bytes })?;
-        self.bytes = self.bytes.wrapping_add(bytes);
-        Ok(())
-    }
-
-    fn ack(&mut self) -> Control {
-        self.acked = self.received;
-        Control::Ack {
-            segment: self.received,
-            window: self.window,
-        }
-    }
-
-    fn early_slot(&mut self, number: u32) -> Option<&mut Option<M>> {
-        self.early.as_mut()?.get_mut(number as usize % MAX_WINDOW)
-    }
-
-    fn has(&mut self, number: u32) -> bool {
-        number <= self.received || self.early_slot(number).is_some_and(|slot| slot.is_some())
-    }
-
-    /// Adds the next segment and the early ones that follow it, and tells whether that was all.
-    #[inline]
-    fn extend(&mut self, segment: M) -> bool {
-        let mut next = Some(segment);
-        while let Some(segment) = next {
-            self.received = self.received.saturating_add(1);
-            let is_last = segment.mad().rmpp.flags & flag::LAST != 0;
-            let len = is_last.then(|| message_len(segment.mad(), segment.mad_size()));
-            match &mut self.message {
-                Some(message) => message.append(segment),
-                None => self.message = Some(segment),
-            }
-            if let Some((message, len)) = self.message.as_mut().zip(len) {
-                message.set_len(len);
-                return true;
-            }
-            next = (self.early_slot(self.received.saturating_add(1))).and_then(Option::take);
-            self.early_count = self.early_count.saturating_sub(next.is_some().into());
-        }
-        false
-    }
 }
 
 /// An unfinished transfer, for administrators.

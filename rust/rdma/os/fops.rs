@@ -9,7 +9,7 @@ use kernel::{
     fs::{file::flags::O_NONBLOCK, File},
     prelude::*,
     sync::{poll::PollTable, Arc},
-    uaccess::{UserSlice, UserSliceWriter},
+    uaccess::{UserSlice, UserSliceReader, UserSliceWriter},
 };
 
 /// Bits for [`Operations::poll`].
@@ -54,9 +54,14 @@ pub trait Operations: Sized + Send + Sync + 'static {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
 
-    /// Writes up to `len` bytes, and gives their number.
-    fn write(&self, _from: UserPtr, _len: usize) -> Result<usize> {
+    /// Writes, and gives the number of bytes.
+    fn write(&self, _from: UserSliceReader) -> Result<usize> {
         build_error!(VTABLE_DEFAULT_ERROR)
+    }
+
+    /// Stands in for [`Self::write`] in a file that wants the address of the bytes.
+    fn write_at(&self, from: UserPtr, len: usize) -> Result<usize> {
+        self.write(UserSlice::new(from, len).reader())
     }
 
     /// Registers for wake-ups, and gives the [`poll`] bits.
@@ -90,7 +95,7 @@ impl<T: Operations> Vtable<T> {
         owner: kernel::module::this_module::<T::OwnerModule>().as_ptr(),
         release: Some(Self::release),
         read: only_if!(T::HAS_READ, Self::read),
-        write: only_if!(T::HAS_WRITE, Self::write),
+        write: only_if!(T::HAS_WRITE || T::HAS_WRITE_AT, Self::write),
         poll: only_if!(T::HAS_POLL, Self::poll),
         unlocked_ioctl: only_if!(T::HAS_IOCTL, Self::ioctl::<false>),
         compat_ioctl: only_if!(T::HAS_IOCTL, Self::ioctl::<true>),
@@ -164,7 +169,7 @@ impl<T: Operations> Vtable<T> {
     ) -> isize {
         let from = UserPtr::from_ptr(buffer.cast_mut().cast());
         // SAFETY: The VFS holds the file open during the call.
-        count(unsafe { Self::state(file) }.write(from, len))
+        count(unsafe { Self::state(file) }.write_at(from, len))
     }
 
     /// # Safety

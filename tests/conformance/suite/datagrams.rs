@@ -53,6 +53,16 @@ fn a_twin_of_a_pending_request_is_refused_without_a_timeout_too() {
     assert_eq!(errno(umad.try_send(id.to(PEER, 1), &get(1))), EINVAL);
 }
 
+/// U8.
+fn a_send_that_expects_nothing_is_over_once_the_device_has_it() {
+    let rig = Rig::new();
+    let (umad, id) = open_with(&rig, get_server());
+    let _stall = rig.stall();
+    let errors = [(); 2].map(|()| errno(umad.try_send(id.to(PEER, 1), &get(1).response())));
+    let is_ours = rust_core() && rust_umad();
+    assert_eq!(errors, [0, if is_ours { 0 } else { EINVAL }]);
+}
+
 /// U13. Removal checks that every address handle has been destroyed.
 fn the_device_can_be_removed_with_responses_in_its_queue() {
     let rig = Rig::new();
@@ -67,9 +77,10 @@ fn the_device_can_be_removed_with_responses_in_its_queue() {
     );
 }
 
-cases!(
+cases![
     responses_to_many_ports_keep_their_order_and_addresses,
     a_response_survives_the_failure_of_the_one_before,
     a_twin_of_a_pending_request_is_refused_without_a_timeout_too,
+    a_send_that_expects_nothing_is_over_once_the_device_has_it,
     the_device_can_be_removed_with_responses_in_its_queue,
-);
+];

@@ -346,11 +346,9 @@ impl Node {
             Verdict::Response { agent, request } => {
                 let answers = request.map(|handle| self.engine.buffer(handle).unwrap().serial);
                 self.deliver(vec![agent.0], message, answers);
-            }
-            Verdict::Answer(completion) => {
-                let (agent, serial) = (message.mad().header.agent_id(), completion.buffer.serial);
-                self.deliver(vec![agent], message, Some(serial));
-                self.note(completion);
+                if let Some(completion) = request.and_then(|it| self.engine.take_completion(it)) {
+                    self.note(completion);
+                }
             }
             Verdict::Segment(segment) => self.reassemble(message, segment),
             Verdict::Redirect(handle) => match Redirect::parse(message.mad()) {

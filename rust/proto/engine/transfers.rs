@@ -1,0 +1,194 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Received RMPP packets: whom a segment is for, and what a control packet does to a send.
+
+use super::{Engine, Environment, Incoming, Outcome, Request, Verdict};
+use crate::{
+    address::Peer,
+    rmpp::{is_checkpoint, Acked, Control, Packet, Segment},
+    stats::Reason,
+    wire::Header,
+    Millis,
+};
+
+/// How long a requester's turn-around ACK counts.
+const GRANT_TIME: Millis = 10_000;
+
+/// The latest first windows that requesters have granted for their responses.
+///
+/// Only windows above the default of 1 are kept, and forgetting one costs a single round trip.
+#[derive(Default)]
+pub(super) struct Grants([Option<Grant>; 8]);
+
+#[derive(Clone, Copy)]
+struct Grant {
+    tid: u64,
+    class: u8,
+    peer: Peer,
+    window: u32,
+    until: Millis,
+}
+
+impl Grants {
+    fn record(&mut self, header: &Header, peer: Peer, window: u32, now: Millis) {
+        self.0.rotate_right(1);
+        let [newest, ..] = &mut self.0;
+        *newest = Some(Grant {
+            tid: header.tid.get(),
+            class: header.class,
+            peer,
+            window,
+            until: now.saturating_add(GRANT_TIME),
+        });
+    }
+
+    /// The first window of an RMPP send.
+    pub(super) fn window(&self, send: &Request<'_>, now: Millis) -> u32 {
+        let grant = self.0.iter().flatten().find(|grant| {
+            (grant.tid, grant.class) == (send.header.tid.get(), send.header.class)
+                && send.header.is_response()
+                && send.destination.reaches(grant.peer)
+                && now < grant.until
+        });
+        grant.map_or(1, |grant| grant.window)
+    }
+}
+
+impl<E: Environment> Engine<E> {
+    /// Takes a packet whose RMPP header is active.
+    #[inline(never)]
+    pub(super) fn receive_rmpp(
+        &mut self,
+        packet: &Incoming<'_>,
+        now: Millis,
+    ) -> Option<Verdict<E::Client>> {
+        let (mad, rmpp) = (packet.mad, packet.mad.rmpp.parse());
+        let is_response = mad.header.is_response();
+        let (agent, transaction) = if is_response {
+            let agent = self.requester(mad);
+            (agent, self.find(packet, |t| Some(t.agent) == agent))
+        } else if matches!(rmpp, Packet::Data | Packet::BadData(_)) {
+            (self.owner(mad), None)
+        } else {
+            // An ACK for a response looks like a request. It reaches the transfer whichever
+            // methods the sender has registered.
+            let transfer = self.find(packet, |t| t.transfer.is_some());
+            let sender = transfer.and_then(|index| Some(self.transactions.get(index)?.agent));
+            (sender.or_else(|| self.owner(mad)), transfer)
+        };
+        let Some(agent) = agent else {
+            return match rmpp {
+                _ if is_response => self.drop(0, Reason::Unmatched),
+                Packet::Data if self.has_rmpp_listener(mad, packet.source.pkey_index) => {
+                    Some(Verdict::Segment(Segment {
+                        agent: 0,
+                        orphan: false,
+                    }))
+                }
+                _ => Some(Verdict::Request(None)),
+            };
+        };
+        match self.admit_to(agent, packet)? {
+            (id, true) if rmpp == Packet::Data => {
+                // A table may take longer to arrive than its request waits.
+                if is_checkpoint(mad.rmpp.segment.get()) {
+                    transaction.and_then(|index| self.prolong(index, now));
+                }
+                Some(Verdict::Segment(Segment {
+                    agent: id,
+                    orphan: is_response && transaction.is_none(),
+                }))
+            }
+            (id, true) => self.receive_control(id, rmpp, packet, transaction, now),
+            (_, false) if is_response => self.receive_raw_response(packet, now),
+            (_, false) => Some(Verdict::Request(self.deliver_to(agent))),
+        }
+    }
+
+    #[inline(never)]
+    fn receive_raw_response(
+        &mut self,
+        packet: &Incoming<'_>,
+        now: Millis,
+    ) -> Option<Verdict<E::Client>> {
+        self.receive_response(packet, now)
+    }
+
+    /// Takes an RMPP packet other than a good segment, for the agent with `id`.
+    #[inline(never)]
+    fn receive_control(
+        &mut self,
+        id: u32,
+        rmpp: Packet,
+        packet: &Incoming<'_>,
+        transaction: Option<u32>,
+        now: Millis,
+    ) -> Option<Verdict<E::Client>> {
+        let header = &packet.mad.header;
+        let sending = transaction.filter(|&index| {
+            (self.transactions.get_mut(index)).is_some_and(|t| t.open_transfer().is_some())
+        });
+        match (rmpp, transaction, sending) {
+            (Packet::Ack { segment, window }, _, Some(index)) => {
+                self.acknowledge(index, segment, window, now)
+            }
+            (Packet::Ack { segment: 1.., .. }, Some(index), None) => {
+                // The peer repeats its last ACK, so it may have missed the turn-around.
+                self.transactions.get(index)?.transfer.as_ref()?;
+                Some(Verdict::Reply(Control::TURN_AROUND))
+            }
+            (Packet::Ack { segment: 0, window }, None, _) if !header.is_response() => {
+                if window > 1 {
+                    (self.grants).record(header, packet.source.peer(), window, now);
+                }
+                None
+            }
+            (Packet::End(code), _, Some(index)) => {
+                self.finish(index, Outcome::Aborted(code));
+                None
+            }
+            (Packet::Ack { .. } | Packet::End(_) | Packet::Data, ..) => {
+                self.drop(id, Reason::RmppUnknown)
+            }
+            (Packet::BadControl(code) | Packet::BadData(code), ..) => {
+                if let (Packet::BadControl(_), Some(index)) = (rmpp, sending) {
+                    self.finish(index, Outcome::Aborted(code));
+                }
+                self.count_drop(id, Reason::RmppInvalid);
+                Some(Verdict::Reply(Control::Abort(code)))
+            }
+        }
+    }
+
+    fn acknowledge(
+        &mut self,
+        index: u32,
+        segment: u32,
+        window: u32,
+        now: Millis,
+    ) -> Option<Verdict<E::Client>> {
+        let transaction = self.transactions.get_mut(index)?;
+        let transfer = transaction.transfer.as_mut()?;
+        let acked = transfer.sender.ack(segment, window);
+        match acked {
+            Acked::Stale => return None,
+            Acked::Abort(code) => {
+                self.finish(index, Outcome::Aborted(code));
+                return Some(Verdict::Reply(Control::Abort(code)));
+            }
+            Acked::Complete if transaction.timeout_ms == 0 => {
+                self.finish(index, Outcome::Success);
+                return None;
+            }
+            Acked::Progress | Acked::Complete => {
+                transfer.ack_due = 0;
+                transaction.retries_left = transaction.retries;
+            }
+            Acked::Repeated => {}
+        }
+        self.stop_timer(index);
+        self.queue_transfer(index);
+        self.wait_if_idle(index, now);
+        (acked == Acked::Complete).then_some(Verdict::Reply(Control::TURN_AROUND))
+    }
+}

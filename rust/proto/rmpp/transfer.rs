@@ -1,0 +1,138 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One transfer that is being received.
+
+use super::{
+    budget::{Account, Budgets, Limits},
+    flag, message_len, Control, Message, MAX_PAYLOAD,
+};
+use crate::{
+    address::{Peer, Source},
+    stats::Reason,
+    store::{hash, Heap},
+    wire::{class, Header},
+    Millis,
+};
+
+/// The most that a window grows by, and so the most segments that can be early.
+pub(super) const MAX_WINDOW: usize = 1024;
+
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub(super) struct Key {
+    tid: u64,
+    pub(super) peer: Peer,
+    qp: u32,
+    /// Base version, class, class version and method.
+    kind: [u8; 4],
+}
+
+impl Key {
+    #[inline]
+    pub(super) fn new(header: &Header, source: &Source) -> Self {
+        let (class, method) = (header.class, header.method);
+        Self {
+            tid: header.tid.get(),
+            peer: source.peer(),
+            qp: source.qp,
+            kind: [header.base_version, class, header.class_version, method],
+        }
+    }
+
+    #[inline]
+    pub(super) fn hash(&self, seed: u64) -> u32 {
+        let rest = (u64::from(self.qp) << 32) | u64::from(u32::from_ne_bytes(self.kind));
+        hash(seed, self.tid, self.peer.digest().rotate_left(16) ^ rest)
+    }
+}
+
+pub(super) struct Transfer<M, H: Heap> {
+    pub(super) key: Key,
+    /// As in [`Segment`].
+    pub(super) agent: u32,
+    /// The partition of the first segment, in which the agent may receive.
+    pub(super) pkey_index: u16,
+    pub(super) account: Account,
+    /// The segments received in order, until the message is delivered.
+    pub(super) message: Option<M>,
+    /// Segments that came early, at their number modulo the length. Allocated at the first gap.
+    pub(super) early: Option<H::Box<[Option<M>; MAX_WINDOW]>>,
+    pub(super) early_count: u32,
+    pub(super) received: u32,
+    pub(super) acked: u32,
+    pub(super) window: u32,
+    /// The peer has been told of the gap after `received`.
+    pub(super) gap_told: bool,
+    pub(super) bytes: usize,
+    pub(super) expires: Millis,
+}
+
+impl<M: Message, H: Heap> Transfer<M, H> {
+    #[inline]
+    pub(super) fn is_unfinished(&self) -> bool {
+        self.message.is_some() || self.received == 0
+    }
+
+    /// Charges a new segment to its budgets, and makes sure that an early one has a place.
+    #[inline(always)]
+    pub(super) fn make_room(
+        &mut self,
+        heap: &H,
+        budgets: &mut Budgets,
+        packet: &M,
+        is_next: bool,
+    ) -> Result<(), Reason> {
+        let mad = packet.mad();
+        let room = (packet.mad_size()).saturating_sub(class::data_offset(mad.header.class));
+        let before = room.saturating_mul(mad.rmpp.segment.get().saturating_sub(1) as usize);
+        if before >= MAX_PAYLOAD {
+            return Err(Reason::RmppLimit);
+        }
+        let mut bytes = packet.footprint();
+        if !is_next && self.early.is_none() {
+            self.early = Some(heap.array().map_err(|_| Reason::NoMemory)?);
+            bytes = bytes.saturating_add(size_of::<[Option<M>; MAX_WINDOW]>());
+        }
+        let transfers = 0;
+        budgets.charge(self.account, Limits { transfers, bytes })?;
+        self.bytes = self.bytes.wrapping_add(bytes);
+        Ok(())
+    }
+
+    pub(super) fn ack(&mut self) -> Control {
+        self.acked = self.received;
+        Control::Ack {
+            segment: self.received,
+            window: self.window,
+        }
+    }
+
+    pub(super) fn early_slot(&mut self, number: u32) -> Option<&mut Option<M>> {
+        self.early.as_mut()?.get_mut(number as usize % MAX_WINDOW)
+    }
+
+    pub(super) fn has(&mut self, number: u32) -> bool {
+        number <= self.received || self.early_slot(number).is_some_and(|slot| slot.is_some())
+    }
+
+    /// Adds the next segment and the early ones that follow it, and tells whether that was all.
+    #[inline]
+    pub(super) fn extend(&mut self, segment: M) -> bool {
+        let mut next = Some(segment);
+        while let Some(segment) = next {
+            self.received = self.received.saturating_add(1);
+            let is_last = segment.mad().rmpp.flags & flag::LAST != 0;
+            let len = is_last.then(|| message_len(segment.mad(), segment.mad_size()));
+            match &mut self.message {
+                Some(message) => message.append(segment),
+                None => self.message = Some(segment),
+            }
+            if let Some((message, len)) = self.message.as_mut().zip(len) {
+                message.set_len(len);
+                return true;
+            }
+            next = (self.early_slot(self.received.saturating_add(1))).and_then(Option::take);
+            self.early_count = self.early_count.saturating_sub(next.is_some().into());
+        }
+        false
+    }
+}
