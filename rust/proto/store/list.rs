@@ -82,6 +82,15 @@ impl List {
         }
     }
 
+    /// Makes `index` the last entry, and gives the one before. The caller sets their links.
+    #[inline(always)]
+    pub(super) fn extend(&mut self, index: u32) -> u32 {
+        if self.is_empty() {
+            self.head = index;
+        }
+        core::mem::replace(&mut self.tail, index)
+    }
+
     #[inline(always)]
     pub(super) fn has_several(&self) -> bool {
         self.head != self.tail

@@ -98,8 +98,8 @@ impl<T, H: Heap, const N: usize> Pages<T, H, N> {
         }
     }
 
-    /// Adds `N` entries. Fails if the spare was made for another length, and lacks a part.
-    pub(super) fn grow(&mut self, spare: Spare<T, H, N>) -> Result<(), NoMemory> {
+    /// Adds `N` entries, and gives them. Fails if the spare was made for another length, and lacks a part.
+    pub(super) fn grow(&mut self, spare: Spare<T, H, N>) -> Result<&mut [T; N], NoMemory> {
         let (page, _) = split::<N>(self.len);
         let place = match self.near.get_mut(page) {
             Some(near) => near,
@@ -110,9 +110,8 @@ impl<T, H: Heap, const N: usize> Pages<T, H, N> {
                 group.get_mut(page % PAGES_PER_GROUP).ok_or(NoMemory)?
             }
         };
-        *place = Some(spare.page);
         self.len = self.len.saturating_add(N as u32);
-        Ok(())
+        Ok(place.insert(spare.page))
     }
 }
 

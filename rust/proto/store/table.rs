@@ -137,14 +137,12 @@ impl<T, H: Heap, const N: usize, const L: usize> Table<T, H, N, L> {
     #[cold]
     pub fn grow(&mut self, spare: Spare<Slot<T, L>, H, N>) -> Result<(), NoMemory> {
         let old = self.capacity();
-        self.slots.grow(spare)?;
-        let last = self.capacity().saturating_sub(1);
-        self.mask = u32::MAX.checked_shr(last.leading_zeros()).unwrap_or(0);
-        for index in (old..=last).rev() {
-            if let Some(slot) = self.slots.get_mut(index) {
-                slot.key = core::mem::replace(&mut self.free, index);
-            }
+        let page = self.slots.grow(spare)?;
+        let last = old.saturating_add(const { N as u32 - 1 });
+        for (slot, index) in page.iter_mut().rev().zip((0..=last).rev()) {
+            slot.key = core::mem::replace(&mut self.free, index);
         }
+        self.mask = u32::MAX.checked_shr(last.leading_zeros()).unwrap_or(0);
         for bucket in (old..=last).filter(|_| old != 0) {
             self.split(bucket);
         }
@@ -310,16 +308,26 @@ impl<T, H: Heap, const N: usize, const L: usize> Table<T, H, N, L> {
     /// Fills a new bucket from the one that has had its entries: its number less the top bit.
     fn split(&mut self, new: u32) -> Option<()> {
         let old = new ^ 0x8000_0000u32.wrapping_shr(new.leading_zeros());
-        let (mut kept, mut moved) = (self.slots.get(old)?.bucket, List::EMPTY);
-        let mut cursor = kept.front();
-        while let Some(index) = cursor {
-            let slot = self.slots.get(index)?;
-            let link = *slot.links.first()?;
-            cursor = Some(link.next).filter(|&next| next != NONE);
-            if self.bucket_of(slot.key) == new {
-                self.close_gap(&mut kept, Lane::Chain, index, link);
-                self.push_back(&mut moved, Lane::Chain, index);
+        let mut index = self.slots.get(old)?.bucket.front()?;
+        let mask = u32::MAX.wrapping_shr(new.leading_zeros());
+        let [mut kept, mut moved] = [List::EMPTY; 2];
+        while index != NONE {
+            let slot = self.slots.get_mut(index)?;
+            let list = if slot.key & mask == new {
+                &mut moved
+            } else {
+                &mut kept
+            };
+            let previous = list.extend(index);
+            let link = Link {
+                previous,
+                next: NONE,
+            };
+            let next = core::mem::replace(slot.links.first_mut()?, link).next;
+            if previous != NONE {
+                self.link_mut(previous, Lane::Chain)?.next = index;
             }
+            index = next;
         }
         if !moved.is_empty() {
             self.slots.get_mut(old)?.bucket = kept;
