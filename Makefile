@@ -12,9 +12,10 @@ out := $(abspath $(BUILD))
 override TOPOLOGY := $(value TOPOLOGY)
 override TESTS := $(value TESTS)
 override CASES := $(value CASES)
-export STACK TOPOLOGY TESTS CASES
+override MINUTES := $(value MINUTES)
+export STACK TOPOLOGY TESTS CASES MINUTES
 
-.PHONY: modules demo shell test test-compat fuzz bench profile lint clean help
+.PHONY: modules demo shell test test-compat test-slow test-debug soak fuzz bench profile lint clean help
 .PHONY: deb install uninstall test-install doc rust-analyzer
 
 modules: ## Build build/modules/ib_core.ko and ib_umad.ko (the default)
@@ -40,6 +41,15 @@ test: ## Run the cargo tests, and the guest tests on one stack
 
 test-compat: ## Run the guest tests on the other three stacks, and between ours and C
 	@scripts/in-env scripts/test --compat
+
+test-slow: ## Run the storms, and each limit at ten times its value
+	@scripts/in-env scripts/test --slow
+
+test-debug: ## Run guest tests under KASAN, lockdep and kmemleak, on a kernel built for that
+	@scripts/in-env scripts/test --debug
+
+soak: ## Keep a subnet busy and break it, for 30 minutes
+	@scripts/in-env scripts/soak "$$MINUTES"
 
 fuzz: ## Fuzz the parsers and the protocol, briefly and from a fixed seed
 	@scripts/in-env scripts/fuzz
@@ -82,7 +92,8 @@ help: ## List the commands and their variables
 	@echo '  KDIR=DIR       make: use this prepared kernel build folder and the tools on PATH'
 	@echo '  STACK=NAME     demo, shell, test: rust (the default), c, rust-core or rust-umad'
 	@echo '  TOPOLOGY=FILE  demo, shell: emulate the fabric in this ibnetdiscover output'
-	@echo '  TESTS=WORDS    test, test-compat: run the tests whose names contain one of the words'
+	@echo '  TESTS=WORDS    test and test-*: run the tests whose names contain one of the words'
+	@echo '  MINUTES=N      soak: run for this long'
 	@echo '  CASES=NAMES    bench, profile: run these cases; with STACK, on that stack alone'
 	@echo "  LARGE=1        bench: run C's largest cases too"
 	@echo '  WALL=0         bench: only count instructions and bytes'

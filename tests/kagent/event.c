@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The agent's handlers, and the queue from which a test reads what they saw. */
 #include <linux/delay.h>
+#include <linux/sched/task_stack.h>
 #include <linux/slab.h>
 #include <linux/uaccess.h>
 
@@ -61,8 +62,10 @@ void kagent_send_handler(struct ib_mad_agent *mad, struct ib_mad_send_wc *wc)
 
 static void echo(struct ib_mad_agent *mad, struct ib_mad_recv_wc *recv)
 {
+	struct kagent *agent = mad->context;
 	struct ib_mad_send_buf *buf;
 	struct ib_ah *ah;
+	int err;
 
 	ah = ib_create_ah_from_wc(mad->qp->pd, recv->wc, recv->recv_buf.grh, mad->port_num);
 	if (WARN_ON(IS_ERR(ah)))
@@ -74,8 +77,11 @@ static void echo(struct ib_mad_agent *mad, struct ib_mad_recv_wc *recv)
 		memcpy(buf->mad, recv->recv_buf.mad, IB_MGMT_MAD_SIZE);
 		((struct ib_mad_hdr *)buf->mad)->method = IB_MGMT_METHOD_GET_RESP;
 		buf->ah = ah;
-		if (!WARN_ON(ib_post_send_mad(buf, NULL)))
+		err = ib_post_send_mad(buf, NULL);
+		if (!err)
 			return;
+		/* Our layer takes no more posts from an agent that is being unregistered. */
+		WARN_ON(err != -ENODEV || !READ_ONCE(agent->closing));
 		ib_free_send_mad(buf);
 	}
 	rdma_destroy_ah(ah, RDMA_DESTROY_AH_SLEEPABLE);
@@ -91,6 +97,7 @@ void kagent_recv_handler(struct ib_mad_agent *mad, struct ib_mad_send_buf *buf,
 	event->report.is_receive = true;
 	event->recv = recv;
 	event->wc = *recv->wc;
+	event->report.wc_on_stack = object_is_on_stack(recv->wc);
 	if (agent->options & KAGENT_SLOW)
 		msleep(50);
 	if (agent->options & KAGENT_ECHO && !ib_response_mad(&recv->recv_buf.mad->mad_hdr))

@@ -110,6 +110,7 @@ struct kagent_event {
 	__u32 pkey_index;
 	__u32 wc_flags;
 	__u32 vlan_id;
+	__u32 wc_on_stack;	/* the completion lay on the stack of the handler's caller */
 	__u32 has_grh;
 	__u8 grh[40];
 };

@@ -192,6 +192,7 @@ pub struct Report {
     pub pkey_index: u32,
     pub wc_flags: u32,
     pub vlan_id: u32,
+    pub wc_on_stack: u32,
     pub has_grh: u32,
     pub grh: [u8; 40],
 }

@@ -159,6 +159,38 @@ fn f13_shuffled_and_doubled_segments_give_the_same_bytes() {
     assert!(umad.try_receive().is_none());
 }
 
+/// Waits for a segment of `message`, past any others that a timer sends again.
+fn sent_segment(rig: &Rig, message: &Mad, number: u32) -> Mad {
+    let mut sent = std::iter::repeat_with(|| rig.sent().mad);
+    sent.find(|mad| (mad.tid(), mad.segment()) == (message.tid(), number))
+        .unwrap()
+}
+
+/// The lengths are worked out by hand: each segment counts its 20 bytes of SA header.
+fn f14_payload_lengths_on_the_wire() {
+    let rig = Rig::new();
+    let sa = Registration::server(class::SA, &[method::GET_TABLE]);
+    let (umad, id) = open_with(&rig, sa.with_rmpp());
+    for (len, expected) in [
+        (0, &[20][..]),
+        (1, &[21]),
+        (199, &[219]),
+        (200, &[220]),
+        (201, &[241, 21]),
+        (400, &[440, 220]),
+        (401, &[461, 0, 21]),
+    ] {
+        let table = Mad::new(class::SA, method::GET_TABLE).response();
+        let table = table.with_tid(len as u64).with_rmpp_data(len);
+        umad.send(id.to(PEER, 1).waiting(0, 100), &table);
+        for (number, &length) in (1..).zip(expected) {
+            let segment = sent_segment(&rig, &table, number);
+            assert_eq!(segment.payload_len(), length, "{len} bytes");
+            rig.inject(&segment.ack(number, number + 1));
+        }
+    }
+}
+
 fn f15_a_dual_sided_transfer_finishes_with_and_without_the_turn_around() {
     let rig = Rig::new();
     let server = Registration::server(class::SA, &[method::GET_MULTI, method::GET_TABLE]);
@@ -178,11 +210,12 @@ fn f15_a_dual_sided_transfer_finishes_with_and_without_the_turn_around() {
             rig.answers_to(&response.ack(0, 3));
         }
         let buffer = agent.send(&response, Post::waiting(0, 100));
-        assert_eq!(rig.sent().mad, segments[0]);
+        assert_eq!(sent_segment(&rig, &response, 1), segments[0]);
         if !turns_around {
             rig.inject(&response.ack(1, 3));
         }
-        assert_eq!([rig.sent().mad, rig.sent().mad], segments[1..]);
+        let rest = [2, 3].map(|number| sent_segment(&rig, &response, number));
+        assert_eq!(rest, segments[1..]);
         rig.inject(&response.ack(3, 3));
         assert_completes(&agent, buffer, status::SUCCESS);
     }
@@ -312,6 +345,7 @@ cases![
     f9_files_of_a_removed_device_do_not_touch_its_successor,
     f12_a_table_that_comes_after_the_timeout_leaves_no_state,
     f13_shuffled_and_doubled_segments_give_the_same_bytes,
+    f14_payload_lengths_on_the_wire,
     f15_a_dual_sided_transfer_finishes_with_and_without_the_turn_around,
     f16_writes_of_every_length_are_sent_or_refused,
     f17_a_get_of_each_class_and_an_empty_packet,

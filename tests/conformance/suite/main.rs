@@ -15,6 +15,7 @@ macro_rules! cases {
 mod flood;
 mod rig;
 
+mod allocation;
 mod batches;
 mod buffers;
 mod capture;
@@ -25,6 +26,8 @@ mod drivers;
 mod extended;
 mod field_cases;
 mod flow_control;
+mod known_faults;
+mod limits;
 mod listeners;
 mod load;
 mod long_messages;
@@ -43,6 +46,7 @@ mod rmpp_receiving;
 mod rmpp_sending;
 mod rmpp_serving;
 mod security;
+mod storms;
 mod subscriptions;
 mod switch;
 mod timeouts;
@@ -63,6 +67,7 @@ const GROUPS: &[(&str, Cases)] = &[
     ("extended", extended::CASES),
     ("field_cases", field_cases::CASES),
     ("flow_control", flow_control::CASES),
+    ("known_faults", known_faults::CASES),
     ("listeners", listeners::CASES),
     ("load", load::CASES),
     ("long_messages", long_messages::CASES),
@@ -91,19 +96,36 @@ const GROUPS: &[(&str, Cases)] = &[
 /// The groups that need both of our modules.
 const OURS: &[(&str, Cases)] = &[("cgroups", cgroups::CASES), ("random", random::CASES)];
 
+/// The groups that get a guest of their own, by the name of that guest.
+const APART: &[(&str, (&str, Cases))] = &[
+    ("injection", ("allocation", allocation::CASES)),
+    ("limits", ("tenfold", limits::CASES)),
+    ("storms", ("field_cases", storms::CASES)),
+];
+
+/// The groups that this stack runs in one guest, or all groups.
+fn groups(guest: Option<&str>) -> impl Iterator<Item = (&'static str, Cases)> + '_ {
+    let has_ours = guest.is_none() || (rig::rust_core() && rig::rust_umad());
+    let usual = GROUPS.iter().chain(OURS.iter().filter(move |_| has_ours));
+    (usual.map(|&group| ("conformance", group)))
+        .chain(APART.iter().copied())
+        .filter(move |(name, _)| guest.is_none_or(|guest| guest == *name))
+        .map(|(_, group)| group)
+}
+
 /// The command line is that of Rust's own test programs, as far as the harness needs it.
 fn main() -> harness::Result<()> {
     let mut args = pico_args::Arguments::from_env();
     let list = args.contains("--list");
     let wanted: Option<String> = args.opt_value_from_str("--exact")?;
+    let guest: Option<String> = args.opt_free_from_str()?;
     harness::ensure!(
         args.finish().is_empty() && list != wanted.is_some(),
-        "usage: conformance --list | --exact NAME"
+        "usage: conformance --list [GUEST] | --exact NAME"
     );
 
-    let is_ours = rig::rust_core() && rig::rust_umad();
-    for (group, cases) in GROUPS.iter().chain(OURS.iter().filter(|_| is_ours)) {
-        for (name, test) in *cases {
+    for (group, cases) in groups(guest.as_deref()) {
+        for (name, test) in cases {
             let name = format!("{group}::{name}");
             if list {
                 println!("{name}: test");

@@ -5,7 +5,7 @@
 //! No policy is needed to see them run: they refuse a P_Key index that is not in the port's table,
 //! and any SMP of an agent that they have not set up.
 
-use crate::rig::*;
+use crate::{flood::*, rig::*};
 
 const BAD_INDEX: u32 = PKEYS as u32;
 
@@ -68,8 +68,26 @@ fn qp0_agents_are_set_up_and_cleaned_up() {
     }
 }
 
+/// On the debug kernel, kmemleak then looks for what is left.
+fn f20_10_000_refused_mads_leave_nothing_behind() {
+    const MADS: u64 = 10_000;
+    let rig = unrecorded(0);
+    let (umad, _) = open_with(&rig, get_server());
+    let request = get(1);
+    let refused = Meta {
+        pkey_index: BAD_INDEX,
+        ..Meta::from_peer(&request)
+    };
+    (0..MADS).for_each(|_| rig.inject_as(refused, &request));
+    drain(&rig);
+    assert_eq!(umad.try_receive().is_none(), has_hooks());
+    rig.assert_counted("drop_security", if has_hooks() { MADS } else { 0 });
+    assert_serves(&rig);
+}
+
 cases![
     each_post_is_checked_with_its_p_key_index,
     each_receive_is_checked_with_its_p_key_index,
     qp0_agents_are_set_up_and_cleaned_up,
+    f20_10_000_refused_mads_leave_nothing_behind,
 ];

@@ -9,6 +9,9 @@ use std::{
     process::Command,
 };
 
+const ONE_THREAD: &str = "tcg,thread=single";
+const NO_ACPI_HOTPLUG: &str = "ICH9-LPC.acpi-pci-hotplug-with-bridge-support=off";
+
 /// A guest to boot. Change the fields, then call [`Config::boot`].
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -42,18 +45,19 @@ pub struct Config {
 }
 
 impl Config {
-    /// The stock kernel on one CPU, with the stack that `STACK` names.
+    /// The stock kernel on one CPU, with the stack that `STACK` names. With `KERNEL=debug`, the
+    /// debug kernel on two.
     pub fn new(name: &str) -> Result<Self> {
         let release = fs::read_to_string("/opt/kernel/release")
             .context("there is no guest kernel here: run this through scripts/in-env")?;
         let accel = env::var("ACCEL").ok().filter(|accel| !accel.is_empty());
-        Ok(Self {
+        let stock = Self {
             name: name.into(),
             stack: Stack::from_env()?,
             load_stack: true,
             cpus: 1,
             memory: 1024,
-            accel: accel.unwrap_or("tcg,thread=single".into()),
+            accel: accel.unwrap_or(ONE_THREAD.into()),
             root: "/".into(),
             kernel: "/opt/kernel/vmlinuz".into(),
             kernel_modules: Path::new("/usr/lib/modules").join(release.trim()),
@@ -61,7 +65,34 @@ impl Config {
             kernel_args: Vec::new(),
             qemu_args: Vec::new(),
             tavors: Vec::new(),
+        };
+        Ok(match env::var("KERNEL").as_deref() {
+            Ok("debug") => stock.on_debug_kernel().with_steady_clock(),
+            _ => stock,
         })
+    }
+
+    fn on_debug_kernel(self) -> Self {
+        Self {
+            name: format!("debug-{}", self.name),
+            cpus: 2,
+            // Tables for hotplug slots take the kernel many seconds to read.
+            qemu_args: vec!["-global".into(), NO_ACPI_HOTPLUG.into()],
+            kernel: "/opt/kernel/debug/vmlinuz".into(),
+            kernel_modules: "/opt/kernel/debug/modules".into(),
+            our_modules: "/src/build/debug/modules".into(),
+            kernel_args: vec!["kmemleak=on".into()],
+            ..self
+        }
+    }
+
+    /// Makes the guest's clock move by a nanosecond for each instruction, and in real time only
+    /// while it idles. Then no load on the host can make a timer expire in the middle of some work.
+    pub fn with_steady_clock(mut self) -> Self {
+        if self.accel == ONE_THREAD && !self.qemu_args.contains(&"-icount".into()) {
+            self.qemu_args.extend(["-icount".into(), "shift=0".into()]);
+        }
+        self
     }
 
     /// Boots the guest and loads its stack. No driver is loaded.

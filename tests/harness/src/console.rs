@@ -5,7 +5,9 @@
 use crate::{bail, Result};
 use std::{fs::File, io::Read, path::Path};
 
-const FAULTS: [&str; 15] = [
+const FAULTS: [&str; 17] = [
+    "turning off the locking correctness validator",
+    "Kernel memory leak detector disabled",
     "WARNING:",
     "BUG:",
     "kernel BUG",

@@ -75,6 +75,7 @@ pub struct Guest {
     started: Instant,
     marks: u32,
     wrecked: bool,
+    has_kmemleak: bool,
 }
 
 impl Guest {
@@ -110,6 +111,7 @@ impl Guest {
             started: Instant::now(),
             marks: 0,
             wrecked: false,
+            has_kmemleak: config.kernel_args.iter().any(|word| word == "kmemleak=on"),
         };
         guest.install(config).context("the guest did not boot")?;
         if config.load_stack {
@@ -134,9 +136,7 @@ impl Guest {
                 "ln -sf /modules/{module}.ko $tree/kernel/drivers/infiniband/core/{module}.ko*\n"
             );
         }
-        self.run_for(&script, 2 * PATIENCE)
-            .and_then(|output| checked(&script, output))
-            .map(drop)
+        self.sh_for(&script, 2 * PATIENCE).map(drop)
     }
 
     /// Loads `ib_core` and `ib_umad`, and checks that they are the wanted ones.
@@ -169,6 +169,11 @@ impl Guest {
     /// Runs a bash script under `set -eo pipefail`, and returns its output. Fails unless it exits with 0.
     pub fn sh(&mut self, script: &str) -> Result<String> {
         checked(script, self.run(script)?)
+    }
+
+    /// Like [`Guest::sh`], with a time limit.
+    pub fn sh_for(&mut self, script: &str, limit: Duration) -> Result<String> {
+        checked(script, self.run_for(script, limit)?)
     }
 
     /// Reads a small text file, without the white space around it.
@@ -274,6 +279,18 @@ impl Guest {
     pub fn check(&mut self) -> Result<()> {
         self.kernel_log()?;
         self.console.check()
+    }
+
+    /// Has kmemleak look for memory that nothing points to. `None` if the kernel runs without it.
+    pub fn find_leaks(&mut self) -> Option<Result<()>> {
+        // It reports an object that is 5 s old, and unchanged between two scans.
+        let script =
+            "cd /sys/kernel/debug; echo scan >kmemleak; sleep 5; echo scan >kmemleak; cat kmemleak";
+        self.has_kmemleak.then(|| {
+            let leaks = self.sh_for(script, 3 * PATIENCE)?;
+            ensure!(leaks.is_empty(), "kmemleak found:\n{leaks}");
+            self.check()
+        })
     }
 
     /// Overlooks warnings that contain `text`. This is only for a stock module's own faults, which

@@ -17,6 +17,11 @@ pub trait Fixture {
 
     /// Runs after each test. An error fails the test, and the next one gets a new fixture.
     fn check(&mut self) -> Result<()>;
+
+    /// Runs after the last test, and counts as one more unless it gives `None`.
+    fn find_leaks(&mut self) -> Option<Result<()>> {
+        None
+    }
 }
 
 impl Fixture for Guest {
@@ -24,6 +29,10 @@ impl Fixture for Guest {
 
     fn check(&mut self) -> Result<()> {
         Guest::check(self)
+    }
+
+    fn find_leaks(&mut self) -> Option<Result<()>> {
+        Guest::find_leaks(self)
     }
 }
 
@@ -93,6 +102,10 @@ impl Runner {
                 }
             });
             self.record(name, result, start);
+        }
+        let start = Instant::now();
+        if let Some(result) = kept.as_mut().and_then(F::find_leaks) {
+            self.record(format!("{group}::nothing_has_leaked"), result, start);
         }
     }
 

@@ -231,6 +231,10 @@ impl Fixture for Cluster {
         self.emu.stop_recording();
         self.guests.iter_mut().try_for_each(Guest::check)
     }
+
+    fn find_leaks(&mut self) -> Option<Result<()>> {
+        self.guests.iter_mut().map(Guest::find_leaks).collect()
+    }
 }
 
 fn tavor_port(fabric: &Snapshot, hca: usize) -> &PortView {

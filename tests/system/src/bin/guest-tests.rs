@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! `guest-tests [--skip WORD]... [GROUP]...` runs groups of guest tests, two at a time, on the stack
-//! that `STACK` names. The default is every group but `mixed`. `TESTS` selects among their tests.
+//! that `STACK` names. The default is the groups of `make test`. `TESTS` selects among their tests.
 
 use harness::{bail, run_guest_binary, Config, Result, Runner, Stack};
 use std::{
@@ -22,14 +22,19 @@ const DEFAULT: [&str; 7] = [
     "large",
 ];
 
+const OTHERS: [&str; 5] = ["mixed", "storms", "connections", "limits", "injection"];
+const CONFORMANCE: &str = "/src/build/cargo/debug/conformance";
+
 fn run_group(runner: &mut Runner, group: &str, stack: Stack) -> Result<()> {
     let guest = || Config::new(group)?.boot();
+    let steady = || Config::new(group)?.with_steady_clock().boot();
     let default = Topology::default();
     let unmanaged = || Cluster::unmanaged(vec![Config::new(group)?], &default);
     match group {
-        "conformance" => {
-            run_guest_binary(runner, group, "/src/build/cargo/debug/conformance", guest)
-        }
+        "conformance" => run_guest_binary(runner, group, CONFORMANCE, guest),
+        "limits" | "injection" if stack != Stack::Rust => {}
+        "storms" | "limits" | "injection" => run_guest_binary(runner, group, CONFORMANCE, steady),
+        "connections" => runner.group(group, steady, cases::CONNECTIONS),
         "drivers" => runner.group(group, guest, cases::DRIVERS),
         "fabric" => {
             let core: &[_] = if stack.rust_core() {
@@ -53,7 +58,7 @@ fn run_group(runner: &mut Runner, group: &str, stack: Stack) -> Result<()> {
             || Cluster::single(group, &cases::large_fabric()?),
             cases::LARGE,
         ),
-        _ => bail!("there is no group {group:?}, only mixed and {DEFAULT:?}"),
+        _ => bail!("there is no group {group:?}, only {DEFAULT:?} and {OTHERS:?}"),
     }
     Ok(())
 }

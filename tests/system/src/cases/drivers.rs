@@ -44,13 +44,41 @@ pub fn mlx4_mlx5_and_hfi1_load(guest: &mut Guest) -> Result<()> {
     guest.sh(&format!("rmmod {drivers}")).map(drop)
 }
 
-pub fn rping_connects_over_roce(guest: &mut Guest) -> Result<()> {
+/// Makes `rxe0`, with the address 192.0.2.1.
+fn add_roce(guest: &mut Guest) -> Result<()> {
     guest.sh("modprobe -a dummy rdma_rxe rdma_ucm ib_uverbs
         ip link add roce type dummy
         ip address add 192.0.2.1/24 dev roce
         ip link set roce up
         rdma link add rxe0 type rxe netdev roce")?;
-    guest.wait_until("grep ffff:c000:0201 /sys/class/infiniband/rxe0/ports/1/gids/[0-3]")?;
+    guest
+        .wait_until("grep ffff:c000:0201 /sys/class/infiniband/rxe0/ports/1/gids/[0-3]")
+        .map(drop)
+}
+
+/// Both ends of each connection are on one port, so one agent of `ib_cm` sends all REQs and REPs.
+pub fn f4_ib_cm_makes_two_sets_of_1000_connections_at_once(guest: &mut Guest) -> Result<()> {
+    add_roce(guest)?;
+    let script = "cm='ucmatose -c 1000 -C 0 -S 0'
+        for port in 7001 7002; do $cm -b 192.0.2.1 -p $port & pids+=($!); done
+        until [[ $(rdma resource show cm_id) == *LISTEN*LISTEN* ]]; do sleep 0.1; done
+        for port in 7001 7002; do $cm -s 192.0.2.1 -p $port & pids+=($!); done
+        for pid in ${pids[*]}; do wait $pid; done";
+    guest.sh_for(script, 5 * harness::PATIENCE)?;
+    let port = "/sys/class/infiniband/rxe0/ports/1";
+    for (counter, expected) in [
+        ("cm_rx_msgs/rtu", "2000"),
+        ("cm_tx_retries/req", "0"),
+        ("cm_tx_retries/rep", "0"),
+    ] {
+        let value = guest.read(&format!("{port}/{counter}"))?;
+        ensure!(value == expected, "{counter} is {value}");
+    }
+    Ok(())
+}
+
+pub fn rping_connects_over_roce(guest: &mut Guest) -> Result<()> {
+    add_roce(guest)?;
     let server = guest.spawn("rping", "exec rping -s -a 192.0.2.1 -C 3 -V")?;
     guest.wait_until("[[ $(rdma resource show cm_id) == *LISTEN* ]]")?;
     let text = guest.sh("rping -c -a 192.0.2.1 -C 3 -V -v")?;

@@ -24,6 +24,7 @@ pub fn wait_for_sweep(c: &mut Cluster, sm: usize) -> Result<()> {
     last.and(waited)
 }
 
+/// Pulls a cable between the switches, and plugs it in again.
 pub fn a_pulled_cable_is_routed_around(c: &mut Cluster) -> Result<()> {
     // Of the two cables between the switches, pull the one that the SA's answers take.
     let (switch, _) = uplink(c, 0)?;
@@ -74,6 +75,7 @@ pub fn a_pulled_cable_is_routed_around(c: &mut Cluster) -> Result<()> {
     wait_for_sweep(c, 0)
 }
 
+/// Unloads the driver under a running SM, then the whole stack, and brings the subnet up again.
 pub fn the_driver_and_the_stack_reload(c: &mut Cluster) -> Result<()> {
     // First under a running SM, which still has its files open.
     c.on(0).sh("rmmod ib_mthca")?;

@@ -123,3 +123,33 @@ pub fn watches_notices(c: &mut Cluster) -> Result<()> {
     watcher.wait_for_log(&format!("link mthca1/1 trap {REPATH} "))?;
     c.on(1).join(&watcher)
 }
+
+/// Each segment counts its 20 bytes of SA header. The first has the sum, and a middle one has 0.
+pub fn f14_tshark_reads_the_payload_lengths_of_sa_messages(c: &mut Cluster) -> Result<()> {
+    const TRANSFER: &str = "exec build/cargo/debug/transfer --sa";
+    let (capture, lid) = (checks::Capture::start(c)?, c.lid(0));
+    for len in [0, 1, 199, 200, 201, 400, 401] {
+        let guest = c.on(0);
+        let receiver = guest.spawn("receiver", &format!("{TRANSFER} {len}"))?;
+        receiver.wait_for_log("listening")?;
+        let sender = guest.spawn("sender", &format!("{TRANSFER} {len} {lid}"))?;
+        receiver.wait_for_log("intact")?;
+        guest.stop(&sender)?;
+        guest.stop(&receiver)?;
+    }
+    let fields = [
+        "infiniband.mad.classversion",
+        "infiniband.rmpp.rmpptype",
+        "infiniband.mad.transactionid",
+        "infiniband.rmpp.segmentnumber",
+        "infiniband.rmpp.payloadlength",
+    ];
+    let mut seen = std::collections::HashSet::new();
+    let lengths: Vec<_> = (checks::dissect(&capture.finish(c)?.0, fields)?.into_iter())
+        .filter(|packet| packet[..2] == ["0x01", "0x01"] && seen.insert(packet.clone()))
+        .map(|[.., length]| length)
+        .collect();
+    let expected = [20, 21, 219, 220, 241, 21, 440, 220, 461, 0, 21].map(|n| format!("{n:#010x}"));
+    ensure!(lengths == expected, "{lengths:?}");
+    Ok(())
+}

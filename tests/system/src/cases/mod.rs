@@ -18,6 +18,8 @@ mod traps;
 use crate::Cluster;
 use harness::{Guest, Result};
 
+pub use events::{a_pulled_cable_is_routed_around, the_driver_and_the_stack_reload};
+pub use srp::use_disk;
 pub use tables::large_fabric;
 
 /// A test and its name.
@@ -35,6 +37,10 @@ pub const DRIVERS: &[Case<Guest>] = cases![
     drivers::mlx4_mlx5_and_hfi1_load,
     drivers::rping_connects_over_roce,
 ];
+
+/// For such a guest too, but slow.
+pub const CONNECTIONS: &[Case<Guest>] =
+    cases![drivers::f4_ib_cm_makes_two_sets_of_1000_connections_at_once];
 
 /// For one guest with both Tavors.
 pub const SINGLE: &[Case] = cases![
@@ -71,6 +77,7 @@ pub const SINGLE: &[Case] = cases![
 pub const RUST_CORE: &[Case] = cases![
     traps::of_the_directed_class_are_dropped,
     traps::follow_the_sm_lid_of_the_port,
+    madctl::f14_tshark_reads_the_payload_lengths_of_sa_messages,
 ];
 
 /// For one guest with both Tavors, and changes to the hardware.

@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Faults of the C modules that `Documentation/field-cases.md` lists, and no other test shows.
+
+use crate::extended::*;
+use conformance::umad::{node, open_node};
+
+/// K16.
+fn a_local_smps_completion_outlives_the_handler() {
+    let rig = Rig::new();
+    let agent = Agent::new(&rig, Registration::client(0));
+    let query = Mad::directed(&[]).with_attr(attr::NODE_INFO);
+    let to_itself = Post {
+        dlid: PERMISSIVE,
+        ..Post::REQUEST
+    };
+    agent.send(&query.with_tid(agent.tid(1)), to_itself);
+    assert_eq!(agent.received().report.wc_on_stack != 0, !rust_core());
+}
+
+/// U14. This crashes the C module, so there it runs only if `CRASH` is set.
+fn the_holder_of_issm_may_close_after_removal_while_another_waits() {
+    if !rust_umad() && std::env::var_os("CRASH").is_none() {
+        return;
+    }
+    let rig = Rig::new();
+    let path = node(&rig, "issm");
+    let holder = open_node(&path, 0).unwrap();
+    let open = Blocked::start(move || errno(open_node(&path, 0)));
+    rig.remove();
+    drop(holder);
+    assert_eq!(open.finish(), libc::ENXIO);
+}
+
+/// K19.
+fn a_second_program_can_hear_reports_only_as_a_listener() {
+    let rig = Rig::new();
+    let (_first, second) = (open_with(&rig, reports(0)), Umad::open(&rig));
+    assert_eq!(errno(second.register(reports(0))), EINVAL);
+    let listens = second.register(reports(LISTEN)).is_ok();
+    assert_eq!(listens, rust_core() && rust_umad());
+}
+
+/// D15.
+fn an_sa_query_waits_behind_its_agents_unanswered_ones() {
+    const SILENT: u16 = 0x999;
+    let rig = Rig::new();
+    let (umad, id) = open_with(&rig, Registration::server(class::SA, &[]));
+    let query = |tid| Mad::new(class::SA, method::GET).with_tid(tid);
+    (0..1000).for_each(|tid| umad.send(id.to(SILENT, 1).waiting(NEVER_MS, 0), &query(tid)));
+    umad.send(id.to(PEER, 1).waiting(NEVER_MS, 0), &query(1000));
+    assert_eq!(rig.settle(1).len(), RECV_DEPTH as usize / 32);
+
+    let other = umad.agent(Registration::server(class::SA, &[]));
+    umad.send(other.to(PEER, 1).waiting(NEVER_MS, 0), &query(1001));
+    assert_eq!(rig.sent().mad.tid() as u32, 1001);
+}
+
+cases![
+    a_local_smps_completion_outlives_the_handler,
+    the_holder_of_issm_may_close_after_removal_while_another_waits,
+    a_second_program_can_hear_reports_only_as_a_listener,
+    an_sa_query_waits_behind_its_agents_unanswered_ones,
+];
