@@ -7,8 +7,8 @@ use crate::queues::{Cq, Qp};
 use crate::ring::{slots, Ring};
 use crate::trap::TrapAgent;
 use core::sync::atomic::AtomicBool;
-use kernel::{alloc::VVec, prelude::*};
 use kernel::sync::{new_condvar, new_mutex, new_spinlock_irq, CondVar, Mutex, SpinLockIrq};
+use kernel::{alloc::VVec, prelude::*};
 
 const MAX_PORTS: usize = 128;
 const MAX_CQS: usize = 4 * MAX_PORTS;
