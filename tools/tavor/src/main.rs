@@ -4,7 +4,7 @@
 
 use clap::Parser;
 use std::io::{self, Write};
-use std::{error::Error, path::PathBuf, process::ExitCode, thread};
+use std::{error::Error, path::Path, path::PathBuf, process::ExitCode, thread};
 use tavor::{control, Emulator, Kind, Topology, HCAS};
 
 /// Emulates two MT23108 HCAs for QEMU, cabled to an InfiniBand fabric.
@@ -41,6 +41,15 @@ enum Command {
     },
 }
 
+/// Reads a topology file, and tells the user where the fabric differs from it.
+fn read(file: &Path) -> tavor::Result<Topology> {
+    let topology = Topology::read(file)?;
+    for note in topology.notes() {
+        eprintln!("tavor: note: {note}");
+    }
+    Ok(topology)
+}
+
 fn summarise(out: &mut impl Write, topology: &Topology) -> io::Result<()> {
     let [switches, cas, routers] =
         [Kind::Switch, Kind::Ca, Kind::Router].map(|kind| topology.count(kind));
@@ -61,7 +70,7 @@ fn run(command: Command) -> Result<(), Box<dyn Error>> {
         Command::Run { dir, topology } => {
             let topology = topology
                 .as_deref()
-                .map(Topology::read)
+                .map(read)
                 .transpose()?
                 .unwrap_or_default();
             let emulator = Emulator::start(&topology, &dir)?;
@@ -76,8 +85,8 @@ fn run(command: Command) -> Result<(), Box<dyn Error>> {
             "{}",
             control::call(&dir, &serde_json::from_str(&json)?)?
         )?,
-        Command::Check { file, print: true } => write!(out, "{}", Topology::read(&file)?)?,
-        Command::Check { file, print: false } => summarise(&mut out, &Topology::read(&file)?)?,
+        Command::Check { file, print: true } => write!(out, "{}", read(&file)?)?,
+        Command::Check { file, print: false } => summarise(&mut out, &read(&file)?)?,
         Command::FatTree {
             leaves,
             spines,

@@ -57,10 +57,10 @@ impl Fabric {
         self.train(end);
     }
 
-    /// Resets a Tavor: its link drops, and it forgets its configuration and its traps.
+    /// Resets a Tavor's port: its link drops, and it forgets its configuration and its traps.
     pub fn reset(&mut self, end: End) {
         self.set_enabled(end, false);
-        self.nodes[end.node].power_on();
+        self.nodes[end.node].reset_port(end.port);
         self.traps.forget(end);
     }
 
@@ -108,8 +108,8 @@ impl Fabric {
     fn set_state(&mut self, end: End, state: State) {
         let old = std::mem::replace(&mut self.port_mut(end).state, state);
         let reported = old != state && matches!(state, State::Down | State::Active);
-        if let Some(hca) = self.nodes[end.node]
-            .tavor
+        if let Some(hca) = self
+            .hca_at(end)
             .filter(|_| reported && self.port(end).enabled)
         {
             self.events.push_back((

@@ -118,7 +118,7 @@ impl Fabric {
     pub fn next_event(&mut self) -> Option<(usize, Event)> {
         while self.events.is_empty() {
             let Arrival { at, packet } = self.arrivals.pop_front()?;
-            match self.nodes[at.node].tavor {
+            match self.hca_at(at) {
                 Some(hca) => self.events.push_back((hca, Event::Packet(packet))),
                 None => self.serve(at, &packet),
             }
@@ -154,6 +154,11 @@ impl Fabric {
 
     pub fn tavor(&self, hca: usize) -> End {
         self.tavors[hca]
+    }
+
+    /// The HCA whose driver has this port. The emulator itself answers on a replaced CA's other ports.
+    pub fn hca_at(&self, end: End) -> Option<usize> {
+        self.nodes[end.node].tavor.filter(|_| end.port == 1)
     }
 
     pub fn port(&self, end: End) -> &Port {

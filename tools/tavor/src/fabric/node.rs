@@ -47,6 +47,19 @@ pub enum Table {
     },
 }
 
+impl Table {
+    /// The port that the block belongs to, unless it is the whole switch's.
+    fn port(self) -> Option<u8> {
+        match self {
+            Self::Linear { .. } | Self::Multicast { .. } => None,
+            Self::PKeys { port }
+            | Self::SlToVl { output: port, .. }
+            | Self::VlArbitration { port, .. }
+            | Self::VendorPortInfo { port } => Some(port),
+        }
+    }
+}
+
 pub struct Node {
     pub spec: NodeSpec,
     pub tavor: Option<usize>,
@@ -72,17 +85,9 @@ impl Node {
 
     /// Forgets all that an SM has set. The cables stay.
     pub fn power_on(&mut self) {
-        let ports = self
-            .spec
-            .addresses
-            .iter()
-            .enumerate()
-            .map(|(number, &address)| {
-                let mut port = Port::new(address, self.tavor.is_some());
-                port.link = self.ports.get(number).and_then(|old| old.link);
-                port
-            });
-        self.ports = ports.collect();
+        self.ports = (0..=self.spec.ports())
+            .map(|number| self.new_port(number))
+            .collect();
         self.tables.clear();
         self.switch_info = [0; 64];
         self.switch_info.put16(0, FIRST_MULTICAST_LID);
@@ -95,6 +100,19 @@ impl Node {
         } else {
             State::Active
         };
+    }
+
+    /// Forgets all that an SM has set on one port.
+    pub fn reset_port(&mut self, number: u8) {
+        self.ports[usize::from(number)] = self.new_port(number);
+        self.tables.retain(|table, _| table.port() != Some(number));
+    }
+
+    fn new_port(&self, number: u8) -> Port {
+        let (index, card) = (usize::from(number), self.tavor.is_some() && number == 1);
+        let mut port = Port::new(self.spec.addresses[index], card);
+        port.link = self.ports.get(index).and_then(|old| old.link);
+        port
     }
 
     pub fn port_numbers(&self) -> RangeInclusive<u8> {

@@ -44,7 +44,7 @@ impl Fabric {
         let load = Load::of(packet);
         let mut here = from;
         // A Tavor's driver is its SMI, both for sends and for receives.
-        if self.nodes[from.node].tavor.is_some() && packet.dlid == PERMISSIVE_LID {
+        if self.hca_at(from).is_some() && packet.dlid == PERMISSIVE_LID {
             here = self.cross(from, load).filter(|_| load.smp)?;
         } else if packet.dlid != PERMISSIVE_LID {
             here = self.follow(from, packet.dlid, load)?;
@@ -53,7 +53,7 @@ impl Fabric {
             return self.cross(from, load).filter(|_| load.smp);
         }
         // Each step moves the hop pointer one way, so this ends.
-        while packet.is_directed() && self.nodes[here.node].tavor.is_none() {
+        while packet.is_directed() && self.hca_at(here).is_none() {
             let step = directed_step(&mut packet.payload, here.port)?;
             let may_forward = self.nodes[here.node].spec.is_switch() || here == from;
             here = match step {
@@ -83,7 +83,7 @@ impl Fabric {
                 bytes,
             },
         )?;
-        self.nodes[end.node].tavor
+        self.hca_at(end)
     }
 
     /// Where the forwarding tables lead an SMP for `dlid`. No counter moves.
@@ -150,17 +150,17 @@ impl Fabric {
     /// The Tavors that a multicast reaches. The sender is one: an HCA loops multicasts back to its own QPs.
     pub(super) fn flood(&mut self, from: End, packet: &Packet) -> Vec<End> {
         let mut reached = vec![from];
-        let mut seen = HashSet::from([from.node]);
+        let mut seen = HashSet::from([from]);
         let mut exits = vec![from];
         while let Some(exit) = exits.pop() {
             let Some(here) = self
                 .cross(exit, Load::of(packet))
-                .filter(|here| seen.insert(here.node))
+                .filter(|&here| seen.insert(self.agent(here)))
             else {
                 continue;
             };
             let node = &self.nodes[here.node];
-            if node.tavor.is_some() {
+            if self.hca_at(here).is_some() {
                 reached.push(here);
             }
             let ports = node.multicast_ports(packet.dlid).into_iter();

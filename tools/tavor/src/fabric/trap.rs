@@ -202,7 +202,7 @@ impl Fabric {
             let (port, qp) = (self.port(from), u32::from(!class::is_sm(mad[at::CLASS])));
             let mut packet = Packet::management(qp, port.lid(), port.sm_lid(), &mad);
             packet.sl = port.sm_sl();
-            match self.nodes[from.node].tavor {
+            match self.hca_at(from) {
                 // Its firmware cannot send. It hands the trap to the driver, marked by source LID 0.
                 Some(hca) => {
                     (packet.slid, packet.dlid) = (0, packet.slid);

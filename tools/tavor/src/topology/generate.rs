@@ -2,7 +2,7 @@
 
 //! Fabrics that need no file.
 
-use super::{End, Kind, LinkSpec, NodeSpec, Rate, Topology, MAX_NODE_PORTS};
+use super::{notes::Notes, End, Kind, LinkSpec, NodeSpec, Rate, Topology, MAX_NODE_PORTS};
 use crate::{Error, Result};
 
 const SWITCH_GUIDS: u64 = 0x0002_c901_0000_0000;
@@ -61,6 +61,8 @@ impl Default for Topology {
             nodes: fabric.nodes,
             links: fabric.links,
             tavors,
+            one_subnet: true,
+            notes: Notes::default(),
         };
         for node in tavors {
             topology.make_tavor(End { node, port: 1 });
@@ -111,7 +113,7 @@ impl Topology {
                 fabric.cable([(leaf, port), (spine, number)]);
             }
         }
-        Self::with_tavors(fabric.nodes, fabric.links, None)
+        Self::with_tavors(fabric.nodes, fabric.links, None, Notes::default())
     }
 
     pub(super) fn check_size(nodes: usize, ports: usize) -> std::result::Result<(), String> {

@@ -2,19 +2,25 @@
 
 //! What a fabric is made of, before it runs.
 
+mod build;
+mod cursor;
 mod generate;
+mod hosts;
 mod line;
+mod notes;
 mod parse;
+mod ports;
 mod rate;
+mod source;
 #[cfg(test)]
 mod tests;
 mod write;
 
 use crate::{Error, Result, HCAS};
-pub(crate) use line::hex;
+pub(crate) use cursor::hex;
 pub(crate) use rate::Rate;
 use serde::{Deserialize, Serialize};
-use std::{cmp::Reverse, collections::VecDeque, fs::File, io::Read, path::Path};
+use std::{collections::VecDeque, fs::File, io::Read, path::Path};
 
 pub(crate) const MELLANOX: u32 = 0x2c9;
 pub(crate) const TAVOR_DEVICE: u16 = 0x5a44;
@@ -27,6 +33,17 @@ pub enum Kind {
     Ca = 1,
     Switch = 2,
     Router = 3,
+}
+
+impl Kind {
+    /// The start of the name that `ibnetdiscover` gives such a node.
+    fn letter(self) -> char {
+        match self {
+            Self::Ca => 'H',
+            Self::Switch => 'S',
+            Self::Router => 'R',
+        }
+    }
 }
 
 /// A port, by its node's index.
@@ -98,6 +115,8 @@ pub struct Topology {
     pub(crate) nodes: Vec<NodeSpec>,
     pub(crate) links: Vec<LinkSpec>,
     pub(crate) tavors: [usize; HCAS],
+    one_subnet: bool,
+    notes: notes::Notes,
 }
 
 impl Topology {
@@ -110,24 +129,24 @@ impl Topology {
 
     /// Reads a file of `ibnetdiscover` output.
     pub fn read(path: &Path) -> Result<Self> {
-        let mut bytes = Vec::new();
-        File::open(path)
-            .and_then(|file| file.take(Self::MAX_BYTES + 1).read_to_end(&mut bytes))
-            .map_err(|error| Error::at_path(path, error))?;
-        if bytes.len() as u64 > Self::MAX_BYTES {
+        let read = || {
             let limit = Self::MAX_BYTES >> 20;
-            return Err(Error::at_path(
-                path,
-                format!("larger than the limit of {limit} MiB"),
-            ));
-        }
-        Self::parse(&encoding_rs::UTF_8.decode(&bytes).0)
-            .map_err(|error| Error::at_path(path, error))
+            let too_large = Error::new(format!("larger than the limit of {limit} MiB"));
+            let file = File::open(path).map_err(Error::new)?;
+            if file.metadata().map_err(Error::new)?.len() > Self::MAX_BYTES {
+                return Err(too_large);
+            }
+            // A pipe has no length until it has been read.
+            let mut file = file.take(Self::MAX_BYTES + 1);
+            let topology = parse::parse(&mut file);
+            (file.limit() > 0).then_some(topology).ok_or(too_large)?
+        };
+        read().map_err(|error| Error::at_path(path, error))
     }
 
     /// Parses `ibnetdiscover` output, and puts Tavors in place of two of its CAs.
     pub fn parse(text: &str) -> Result<Self> {
-        parse::parse(text)
+        parse::parse(text.as_bytes())
     }
 
     /// How many nodes are of this kind.
@@ -146,72 +165,22 @@ impl Topology {
             .map(|node| (self.nodes[node].guid, self.nodes[node].description.as_str()))
     }
 
-    /// Makes Tavors of the CA `initiator`, or else the first, and of the CA farthest from it.
-    fn with_tavors(
-        nodes: Vec<NodeSpec>,
-        links: Vec<LinkSpec>,
-        initiator: Option<usize>,
-    ) -> Result<Self> {
-        let cables = cables(nodes.len(), &links);
-        // A Tavor has one port, and is a poor stand-in for an aggregation node inside a switch.
-        let misfit = |node: usize| {
-            let inside = |cable: &Cable| {
-                let peer = &nodes[cable.peer.node];
-                peer.is_switch() && peer.system_guid == nodes[node].system_guid
-            };
-            (cables[node].iter().any(inside), cables[node].len() > 1)
-        };
-        let cas = || {
-            (0..nodes.len())
-                .filter(|&node| nodes[node].kind == Kind::Ca && !cables[node].is_empty())
-        };
-        let too_few = || Error::new("the fabric needs two cabled CAs for the Tavors to replace");
-
-        let first = cas()
-            .min_by_key(|&node| (misfit(node), Some(node) != initiator))
-            .ok_or_else(too_few)?;
-        let hops = hops(&cables, first);
-        let second = cas()
-            .filter(|&node| node != first)
-            .min_by_key(|&node| (misfit(node), Reverse(hops[node])))
-            .ok_or_else(too_few)?;
-
-        let mut topology = Self {
-            nodes,
-            links,
-            tavors: [first, second],
-        };
-        for node in topology.tavors {
-            topology.make_tavor(End {
-                node,
-                port: cables[node][0].port,
-            });
-        }
-        Ok(topology)
+    /// Whether an SM on the first HCA reaches every cable. Hosts with several ports may join separate subnets.
+    pub fn is_one_subnet(&self) -> bool {
+        self.one_subnet
     }
 
-    /// Leaves a CA with the one port `kept`, as port 1 and at a Tavor's rate.
-    fn make_tavor(&mut self, kept: End) {
-        let spec = &mut self.nodes[kept.node];
-        (spec.vendor, spec.device) = (MELLANOX, TAVOR_DEVICE);
-        spec.addresses = vec![spec.addresses[0], spec.addresses[usize::from(kept.port)]];
-        self.links.retain(|link| {
-            link.ends
-                .iter()
-                .all(|end| end.node != kept.node || *end == kept)
-        });
-        for link in &mut self.links {
-            if let Some(end) = link.ends.iter_mut().find(|end| **end == kept) {
-                end.port = 1;
-                link.rate = Rate::default();
-            }
-        }
+    /// What was skipped in the file or changed on the way from it, as sentences for the user.
+    pub fn notes(&self) -> Vec<String> {
+        self.notes.sentences()
     }
 }
 
 /// A link as one of its nodes sees it.
 #[derive(Clone, Copy)]
 struct Cable {
+    /// The index of the link.
+    link: usize,
     port: u8,
     peer: End,
     rate: Rate,
@@ -220,9 +189,10 @@ struct Cable {
 /// Each node's cables, in port order.
 fn cables(nodes: usize, links: &[LinkSpec]) -> Vec<Vec<Cable>> {
     let mut cables = vec![Vec::new(); nodes];
-    for &LinkSpec { ends: [a, b], rate } in links {
+    for (link, &LinkSpec { ends: [a, b], rate }) in links.iter().enumerate() {
         for (end, peer) in [(a, b), (b, a)] {
             cables[end.node].push(Cable {
+                link,
                 port: end.port,
                 peer,
                 rate,
@@ -249,4 +219,18 @@ fn hops(cables: &[Vec<Cable>], start: usize) -> Vec<Option<usize>> {
         }
     }
     hops
+}
+
+/// For each link, whether packets from the cable `start` reach it. Only switches pass them on.
+fn subnet(nodes: &[NodeSpec], cables: &[Vec<Cable>], start: Cable) -> Vec<bool> {
+    let mut reached = vec![false; cables.iter().map(Vec::len).sum::<usize>() / 2];
+    let mut seen = vec![false; nodes.len()];
+    let mut pending = vec![start];
+    while let Some(Cable { link, peer, .. }) = pending.pop() {
+        reached[link] = true;
+        if nodes[peer.node].is_switch() && !std::mem::replace(&mut seen[peer.node], true) {
+            pending.extend(&cables[peer.node]);
+        }
+    }
+    reached
 }

@@ -5,17 +5,17 @@
 use super::{cables, Cable, End, Kind, NodeSpec, Topology};
 use std::fmt::{self, Formatter};
 
-/// The word that starts a node's line, the prefix of its name, and the setting for its GUID.
-fn words(node: &NodeSpec) -> (&'static str, char, &'static str) {
+/// The word that starts a node's line, and the setting for its GUID.
+fn words(node: &NodeSpec) -> (&'static str, &'static str) {
     match node.kind {
-        Kind::Ca => ("Ca", 'H', "caguid"),
-        Kind::Switch => ("Switch", 'S', "switchguid"),
-        Kind::Router => ("Rt", 'R', "rtguid"),
+        Kind::Ca => ("Ca", "caguid"),
+        Kind::Switch => ("Switch", "switchguid"),
+        Kind::Router => ("Rt", "rtguid"),
     }
 }
 
 fn name(node: &NodeSpec) -> String {
-    format!("\"{}-{:016x}\"", words(node).1, node.guid)
+    format!("\"{}-{:016x}\"", node.kind.letter(), node.guid)
 }
 
 fn description(node: &NodeSpec) -> String {
@@ -24,7 +24,7 @@ fn description(node: &NodeSpec) -> String {
 
 impl Topology {
     fn write_node(f: &mut Formatter<'_>, node: &NodeSpec) -> fmt::Result {
-        let ((keyword, _, setting), own) = (words(node), node.addresses[0]);
+        let ((keyword, setting), own) = (words(node), node.addresses[0]);
         writeln!(f, "\nvendid={:#x}\ndevid={:#x}", node.vendor, node.device)?;
         write!(
             f,

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
+mod forms;
+
 use super::*;
 
 /// A switch with an aggregation node on port 65, a second switch on two cables, and a CA on each.
@@ -91,7 +93,7 @@ fn tavors_replace_the_initiator_and_a_far_host_but_no_aggregation_node() {
         topology.tavors(),
         [(0xc2, "host two"), (0xc1, r#"host   "one" #1"#)]
     );
-    assert_eq!(topology.nodes[3].ports(), 1);
+    assert_eq!(topology.nodes[3].ports(), 2);
     assert_eq!(topology.nodes[3].addresses[1].lid, 647);
     assert_eq!(topology.links[0].ends[1], End { node: 3, port: 1 });
 }
@@ -181,11 +183,6 @@ fn contradictions_are_refused_with_their_line() {
             "line 10: node \"S-00000000000000a3\" is not in the file",
         ),
         (
-            "9 2xNDR",
-            "9 4xNDR",
-            "line 11: the link is 4xNDR here but 2xNDR on line 18",
-        ),
-        (
             "caguid=0xc2",
             "caguid=0xc1",
             "line 30: node GUID 0xc1 is already on line 26",
@@ -211,16 +208,30 @@ fn contradictions_are_refused_with_their_line() {
             &format!("{:64}\"\n", "two"),
             "line 30: the description is longer",
         ),
-        ("devid", "colour", "line 5: unknown setting"),
+        (
+            "devid",
+            "colour",
+            "line 5: expected a node, a port or a setting",
+        ),
+        (
+            "devid=0xd2f2",
+            "width=8",
+            "line 5: ibsim's setting \"width\" is not",
+        ),
+        (
+            "devid=0xd2f2",
+            "include \"a\"",
+            "line 5: ibsim's directive \"include\" is not",
+        ),
         (
             "caguid=0xc2",
             "Ca 1 \"stray\"\ncaguid=0xc2",
             "line 29: no cables lead from this node",
         ),
         (
-            "vendid",
-            "\x1b[0m",
-            r#"line 4: expected a node, a port or a setting, found "\u{1b}"#,
+            "devid",
+            "a\x07b",
+            r#"line 5: expected a node, a port or a setting, found "a\u{7}b"#,
         ),
     ] {
         let reason = refusal(&SAMPLE.replace(old, new));
