@@ -28,6 +28,12 @@ pub enum Request {
     Recorded,
     StopRecording,
     Counts { hca: usize },
+    TakeRefusals,
+    HoldSends { hca: usize, qp: u32, held: bool },
+    FailSend { hca: usize, qp: u32 },
+    FailQp { hca: usize, qp: u32 },
+    DelayCompletions { hca: usize, qp: u32, millis: u32 },
+    SlowCommand { hca: usize, class: u8, millis: u32 },
     Snapshot,
     Route { from: PortId, dlid: u16 },
 }
@@ -105,6 +111,16 @@ fn execute(emulator: &Emulator, request: Request) -> Result<Value> {
         Request::Recorded => json!(emulator.recorded()),
         Request::StopRecording => json!(emulator.stop_recording()),
         Request::Counts { hca } => json!(emulator.counts(hca)?),
+        Request::TakeRefusals => json!(emulator.take_refusals()),
+        Request::HoldSends { hca, qp, held } => json!(emulator.hold_sends(hca, qp, held)?),
+        Request::FailSend { hca, qp } => json!(emulator.fail_send(hca, qp)?),
+        Request::FailQp { hca, qp } => json!(emulator.fail_qp(hca, qp)?),
+        Request::DelayCompletions { hca, qp, millis } => {
+            json!(emulator.delay_completions(hca, qp, millis)?)
+        }
+        Request::SlowCommand { hca, class, millis } => {
+            json!(emulator.slow_command(hca, class, millis)?)
+        }
         Request::Snapshot => json!(emulator.snapshot()),
         Request::Route { from, dlid } => json!(emulator.route(from, dlid)),
     })

@@ -4,8 +4,8 @@
 
 use crate::machine::{Machine, Shared};
 use crate::{
-    control, vfio, Counts, Error, Fault, Injection, PortId, Record, Result, Snapshot, Topology,
-    Trap, HCAS,
+    control, vfio, Card, Counts, Error, Fault, Injection, PortId, Record, Result, Snapshot,
+    Topology, Trap, HCAS,
 };
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -65,7 +65,7 @@ impl Drop for Services {
     }
 }
 
-/// Two Tavors and their fabric, running on threads of their own.
+/// Two HCAs and their fabric, running on threads of their own.
 ///
 /// Drop it after QEMU has gone. Methods that take an `hca` and return no [`Result`] panic unless it is below [`HCAS`].
 pub struct Emulator {
@@ -145,6 +145,57 @@ impl Emulator {
             .with(|machine| machine.fabric.id(machine.fabric.tavor(hca)))
     }
 
+    /// An HCA's model and options.
+    pub fn card(&self, hca: usize) -> Card {
+        self.shared.with(|machine| machine.hcas[hca].card)
+    }
+
+    /// What the drivers have asked for since the last call that a card would not do, a line for each.
+    pub fn take_refusals(&self) -> Vec<String> {
+        self.shared.with(Machine::take_refusals)
+    }
+
+    /// Stops a QP's send queue, or lets it go on. In these controls, QP 1 is every QP that works for QP1.
+    pub fn hold_sends(&self, hca: usize, qp: u32, held: bool) -> Result<()> {
+        self.with_hca(hca, |machine| {
+            let controls = &mut machine.hcas[hca].engine.controls;
+            match held {
+                true => controls.held.insert(qp),
+                false => controls.held.remove(&qp),
+            };
+        })
+    }
+
+    /// Makes a QP's next send fail, which halts its send queue until the driver restarts it.
+    pub fn fail_send(&self, hca: usize, qp: u32) -> Result<()> {
+        self.with_hca(hca, |machine| {
+            machine.hcas[hca].engine.controls.failing.insert(qp);
+        })
+    }
+
+    /// Puts a QP in the error state, and tells the driver with an event.
+    pub fn fail_qp(&self, hca: usize, qp: u32) -> Result<()> {
+        self.with_hca(hca, |machine| machine.hcas[hca].engine.break_qp(qp))?
+            .then_some(())
+            .ok_or_else(|| Error::new(format!("HCA {hca} has no QP {qp} in use")))
+    }
+
+    /// Reports the completion of each later send of a QP so long after its packet has left.
+    pub fn delay_completions(&self, hca: usize, qp: u32, millis: u32) -> Result<()> {
+        let delay = Duration::from_millis(millis.into());
+        self.with_hca(hca, |machine| {
+            machine.hcas[hca].engine.controls.delays.insert(qp, delay);
+        })
+    }
+
+    /// Makes the next firmware command that carries a MAD of this class take so long.
+    pub fn slow_command(&self, hca: usize, class: u8, millis: u32) -> Result<()> {
+        let time = Duration::from_millis(millis.into());
+        self.with_hca(hca, |machine| {
+            (machine.hcas[hca].engine.controls.slow_classes).insert(class, time);
+        })
+    }
+
     /// Pulls the cable at a port.
     pub fn pull(&self, port: PortId) -> Result<()> {
         self.shared
@@ -197,10 +248,14 @@ impl Emulator {
             .with(|machine| machine.fabric.wire.fault_hits(fault))
     }
 
-    /// Ends all faults.
+    /// Ends all faults, and all that the controls of the HCAs have set.
     pub fn clear_faults(&self) {
-        self.shared
-            .with(|machine| machine.fabric.wire.clear_faults());
+        self.shared.with(|machine| {
+            machine.fabric.wire.clear_faults();
+            for hca in &mut machine.hcas {
+                hca.engine.controls = Default::default();
+            }
+        });
     }
 
     /// Puts a datagram into an HCA. It is an error if the HCA drops it, as it does one too long for the buffer.

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Emulated MT23108 ("Tavor") HCAs for QEMU, cabled to an emulated InfiniBand fabric.
+//! Emulated Mellanox HCAs for QEMU, cabled to an emulated InfiniBand fabric.
 //!
 //! [`Emulator::start`] builds the fabric of a [`Topology`] and serves each HCA on a vfio-user socket, for the stock
-//! `ib_mthca` to drive. The [`Emulator`] is also the handle with which a test disturbs and observes the fabric;
+//! driver of its [`Model`] to drive. The [`Emulator`] is also the handle with which a test disturbs and observes the fabric;
 //! [`control`] offers the same to other processes.
 //!
 //! The crate shares no code with the MAD layer that it tests, so that a misread wire format cannot cancel out.
@@ -11,6 +11,7 @@
 #![forbid(unsafe_code)]
 
 mod bytes;
+mod card;
 pub mod control;
 mod emulator;
 mod error;
@@ -21,6 +22,7 @@ mod mad;
 mod topology;
 mod vfio;
 
+pub use card::{Card, Feature, Model};
 pub use emulator::Emulator;
 pub use error::{Error, Result};
 pub use fabric::{
@@ -30,5 +32,5 @@ pub use hca::Counts;
 pub use machine::Injection;
 pub use topology::{Kind, Topology};
 
-/// How many Tavors a fabric has.
+/// How many HCAs a fabric has.
 pub const HCAS: usize = 2;

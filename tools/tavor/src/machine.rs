@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-/// A datagram to put straight into a Tavor's QP0 or QP1, well-formed or not.
+/// A datagram to put straight into an HCA's QP0 or QP1, well-formed or not.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Injection {
@@ -29,7 +29,7 @@ impl Machine {
     pub fn new(topology: &Topology) -> Self {
         let fabric = Fabric::new(topology);
         Self {
-            hcas: std::array::from_fn(|hca| Hca::new(fabric.tavor(hca))),
+            hcas: std::array::from_fn(|hca| Hca::new(topology.cards[hca], fabric.tavor(hca))),
             fabric,
         }
     }
@@ -37,11 +37,16 @@ impl Machine {
     /// Does all that can be done by the time `now`.
     pub fn settle(&mut self, now: Duration) {
         self.fabric.advance(now);
+        for hca in &mut self.hcas {
+            hca.engine.advance(&mut self.fabric);
+        }
         while let Some((hca, event)) = self.fabric.next_event() {
             match event {
                 // Datagrams are unreliable: the sender is not told of a loss.
-                Event::Packet(packet) => drop(self.hcas[hca].receive(&mut self.fabric, &packet)),
-                Event::PortChange { active } => self.hcas[hca].report_port_change(active),
+                Event::Packet(packet) => {
+                    let _ = self.hcas[hca].engine.receive(&mut self.fabric, &packet);
+                }
+                Event::PortChange(change) => self.hcas[hca].port_changed(&self.fabric, change),
             }
         }
         hca::run_connected(&mut self.hcas, &mut self.fabric);
@@ -58,8 +63,15 @@ impl Machine {
             self.fabric.port(self.fabric.tavor(hca)).lid(),
             bytes,
         );
-        (self.hcas[hca].receive(&mut self.fabric, &packet))
+        (self.hcas[hca].engine.receive(&mut self.fabric, &packet))
             .map_err(|loss| Error::new(format!("HCA {hca} dropped the packet for QP{qp}: {loss}")))
+    }
+
+    pub fn take_refusals(&mut self) -> Vec<String> {
+        let logs = self.hcas.iter_mut().map(|hca| &mut hca.engine.refusals);
+        (logs.enumerate())
+            .flat_map(|(hca, log)| log.drain(..).map(move |line| format!("HCA {hca}: {line}")))
+            .collect()
     }
 
     pub fn counts(&self, hca: usize) -> Counts {
@@ -69,7 +81,7 @@ impl Machine {
             trap_deliveries: traps.deliveries,
             traps_pending: traps.pending,
             traps_repressed: traps.repressed,
-            ..self.hcas[hca].counts
+            ..self.hcas[hca].engine.counts
         }
     }
 }

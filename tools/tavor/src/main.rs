@@ -5,9 +5,9 @@
 use clap::Parser;
 use std::io::{self, Write};
 use std::{error::Error, path::Path, path::PathBuf, process::ExitCode, thread};
-use tavor::{control, Emulator, Kind, Topology, HCAS};
+use tavor::{control, Card, Emulator, Kind, Topology, HCAS};
 
-/// Emulates two MT23108 HCAs for QEMU, cabled to an InfiniBand fabric.
+/// Emulates two Mellanox HCAs for QEMU, cabled to an InfiniBand fabric.
 #[derive(Parser)]
 #[command(name = "tavor", version)]
 enum Command {
@@ -18,6 +18,9 @@ enum Command {
         /// Build the fabric from this ibnetdiscover output
         #[arg(long, value_name = "FILE")]
         topology: Option<PathBuf>,
+        /// tavor, mlx4 or mlx5, with any options after commas. Give it twice for HCAs that differ
+        #[arg(long, value_name = "MODEL", default_value = "tavor")]
+        hca: Vec<Card>,
     },
     /// Send a request to a running emulator, and print the answer
     Control {
@@ -67,13 +70,18 @@ fn summarise(out: &mut impl Write, topology: &Topology) -> io::Result<()> {
 fn run(command: Command) -> Result<(), Box<dyn Error>> {
     let mut out = io::BufWriter::new(io::stdout());
     match command {
-        Command::Run { dir, topology } => {
+        Command::Run { dir, topology, hca } => {
+            let cards = match hca[..] {
+                [both] => [both; HCAS],
+                [first, second] => [first, second],
+                _ => return Err("there are two HCAs, so give --hca once or twice".into()),
+            };
             let topology = topology
                 .as_deref()
                 .map(read)
                 .transpose()?
                 .unwrap_or_default();
-            let emulator = Emulator::start(&topology, &dir)?;
+            let emulator = Emulator::start(&topology.with_cards(cards), &dir)?;
             (0..HCAS).try_for_each(|hca| writeln!(out, "{}", emulator.qemu_device(hca)))?;
             out.flush()?;
             loop {

@@ -4,22 +4,19 @@
 
 use crate::bytes::Fields;
 use crate::fabric::Fabric;
-use crate::hca::pci::{BAR_SIZE, CONFIG_SIZE, MSIX_VECTORS};
+use crate::hca::pci::{Layout, CONFIG_SIZE};
 use crate::hca::{GuestMemory, Hca};
 use crate::machine::Shared;
 use std::{fs::File, io, os::unix::net::UnixListener, sync::Arc};
 use vfio_bindings::bindings::vfio::*;
 use vfio_user::{DmaMapFlags, DmaUnmapFlags, IrqInfo, Server, ServerBackend, ServerRegion};
 
-const REGISTERS: u32 = VFIO_PCI_BAR0_REGION_INDEX;
-const DOORBELLS: u32 = VFIO_PCI_BAR2_REGION_INDEX;
 const CONFIG: u32 = VFIO_PCI_CONFIG_REGION_INDEX;
 
-fn region(index: u32) -> ServerRegion {
+fn region(layout: &Layout, index: u32) -> ServerRegion {
     let size = match index {
-        REGISTERS | DOORBELLS => BAR_SIZE,
         CONFIG => CONFIG_SIZE as u64,
-        _ => 0,
+        _ => (layout.bars.iter().find(|bar| bar.index == index)).map_or(0, |bar| bar.size),
     };
     let flags = if size == 0 {
         0
@@ -41,10 +38,10 @@ fn region(index: u32) -> ServerRegion {
     }
 }
 
-fn irq(index: u32) -> IrqInfo {
+fn irq(layout: &Layout, index: u32) -> IrqInfo {
     let (count, flags) = match index {
         VFIO_PCI_INTX_IRQ_INDEX => (1, VFIO_IRQ_INFO_MASKABLE | VFIO_IRQ_INFO_AUTOMASKED),
-        VFIO_PCI_MSIX_IRQ_INDEX => (MSIX_VECTORS as u32, 0),
+        VFIO_PCI_MSIX_IRQ_INDEX => (layout.vectors, 0),
         // It is never raised, but QEMU warns if it is missing.
         VFIO_PCI_ERR_IRQ_INDEX => (1, 0),
         _ => (0, 0),
@@ -63,8 +60,13 @@ pub struct Device {
 
 impl Device {
     pub fn new(listener: UnixListener, shared: Arc<Shared>, hca: usize) -> Self {
-        let irqs = (0..VFIO_PCI_NUM_IRQS).map(irq).collect();
-        let regions = (0..VFIO_PCI_NUM_REGIONS).map(region).collect();
+        let layout = shared.with(|machine| machine.hcas[hca].layout());
+        let irqs = (0..VFIO_PCI_NUM_IRQS)
+            .map(|index| irq(layout, index))
+            .collect();
+        let regions = (0..VFIO_PCI_NUM_REGIONS)
+            .map(|index| region(layout, index))
+            .collect();
         Self {
             server: Server::from_owned_fd(listener.into(), true, irqs, regions),
             backend: Backend { shared, hca },
@@ -97,19 +99,18 @@ impl Backend {
 
 /// The addresses of the words of an access to a BAR.
 fn words(offset: u64) -> impl Iterator<Item = u64> {
-    (offset..BAR_SIZE).step_by(4)
+    (offset..u64::MAX).step_by(4)
 }
 
 impl ServerBackend for Backend {
     fn region_read(&mut self, region: u32, offset: u64, data: &mut [u8]) -> io::Result<()> {
         self.with(|hca, _| match region {
             CONFIG => hca.config.read(offset as usize, data),
-            REGISTERS => {
+            bar => {
                 for (address, word) in words(offset).zip(data.chunks_exact_mut(4)) {
-                    word.put32(0, hca.read_register(address));
+                    word.put32(0, hca.read(bar, address));
                 }
             }
-            _ => {}
         });
         Ok(())
     }
@@ -118,13 +119,7 @@ impl ServerBackend for Backend {
         let words = words(offset).zip(data.chunks_exact(4).map(|word| word.be32(0)));
         self.with(|hca, fabric| match region {
             CONFIG => hca.config.write(offset as usize, data),
-            REGISTERS => {
-                words.for_each(|(address, value)| hca.write_register(fabric, address, value))
-            }
-            DOORBELLS => {
-                words.for_each(|(address, value)| hca.write_doorbell(fabric, address, value))
-            }
-            _ => {}
+            bar => words.for_each(|(address, value)| hca.write(fabric, bar, address, value)),
         });
         Ok(())
     }
@@ -139,14 +134,14 @@ impl ServerBackend for Backend {
     ) -> io::Result<()> {
         // ROMs come without a file, and the HCA has no business in them.
         file.map_or(Ok(()), |file| {
-            self.with(|hca, _| hca.memory.map(address, size, file, offset))
+            self.with(|hca, _| hca.engine.memory.map(address, size, file, offset))
         })
     }
 
     fn dma_unmap(&mut self, flags: DmaUnmapFlags, address: u64, size: u64) -> io::Result<()> {
         self.with(|hca, _| match flags.contains(DmaUnmapFlags::UNMAP_ALL) {
-            true => hca.memory = GuestMemory::default(),
-            false => hca.memory.unmap(address, size),
+            true => hca.engine.memory = GuestMemory::default(),
+            false => hca.engine.memory.unmap(address, size),
         });
         Ok(())
     }
@@ -165,7 +160,7 @@ impl ServerBackend for Backend {
         files: Vec<File>,
     ) -> io::Result<()> {
         self.with(|hca, _| {
-            let interrupts = &mut hca.interrupts;
+            let interrupts = &mut hca.engine.interrupts;
             let lines = match (index, flags & VFIO_IRQ_SET_ACTION_TYPE_MASK) {
                 (VFIO_PCI_INTX_IRQ_INDEX, VFIO_IRQ_SET_ACTION_UNMASK) => {
                     return interrupts.unmask_pin()

@@ -2,7 +2,7 @@
 
 //! Hands a MAD to a node's management agents, and sends their answer.
 
-use super::{node::Table, port::Access, port::Violation, trap::Notice, Fabric};
+use super::{node::Table, port::Access, port::Violation, route, trap::Notice, Fabric};
 use crate::bytes::Fields;
 use crate::mad::{
     self, at, class, method, Mad, Packet, Refusal, GSI_QKEY, PERMISSIVE_LID, RESPONSE, RETURNING,
@@ -12,6 +12,7 @@ use crate::topology::End;
 /// Where the OUI and the data of an `ibping` MAD are.
 const PING_OUI: (usize, u32) = (36, 0x00_1405);
 const PING_DATA: usize = 40;
+const SM_INFO: u16 = 0x20;
 
 /// Who sent a request.
 #[derive(Clone, Copy)]
@@ -56,12 +57,36 @@ impl Fabric {
                 (reply.slid, reply.dlid) = (PERMISSIVE_LID, PERMISSIVE_LID);
             }
         }
-        self.send(here, reply);
+        self.launch(here, reply, false);
+    }
+
+    /// Lets a card that has its own agents take a request for them. Returns false if the packet is for the host.
+    pub(super) fn serve_for_host(&mut self, here: End, packet: &Packet) -> bool {
+        let (node, mad) = (&self.nodes[here.node], &packet.payload);
+        if !node.has_own_agents() || packet.dest_qp > 1 || mad.len() != size_of::<Mad>() {
+            return false;
+        }
+        let wanted = match (packet.dest_qp, mad[at::CLASS], mad[at::METHOD]) {
+            (0, class, method::GET | method::SET) => {
+                class::is_sm(class) && mad.be16(at::ATTRIBUTE) != SM_INFO
+            }
+            (0, class, method::TRAP_REPRESS) => class::is_sm(class),
+            (1, class::PERFORMANCE, method::GET | method::SET) => true,
+            _ => false,
+        };
+        let mut packet = packet.clone();
+        if !wanted || packet.is_directed() && !route::arrive(&mut packet.payload, here.port) {
+            return false;
+        }
+        self.serve(here, &packet);
+        true
     }
 
     /// Checks a datagram's keys at a port, and returns the index of its P_Key there.
     pub fn admit(&mut self, end: End, packet: &Packet, qkey: u32) -> Option<u16> {
-        let index = (0..32).find(|&index| mad::pkeys_match(self.pkey(end, index), packet.pkey));
+        let capacity = self.nodes[end.node].pkey_capacity() as u16;
+        let index =
+            (0..capacity).find(|&index| mad::pkeys_match(self.pkey(end, index), packet.pkey));
         let violation = match index {
             None => Violation::Partition,
             Some(_) if packet.qkey != qkey => Violation::Queue,
@@ -73,11 +98,9 @@ impl Fabric {
 
     /// An entry of a port's P_Key table; 0, which matches nothing, past its end.
     pub fn pkey(&self, end: End, index: u16) -> u16 {
-        let table = self.nodes[end.node].table(Table::PKeys { port: end.port });
-        table
-            .chunks(2)
-            .nth(index.into())
-            .map_or(0, |pkey| pkey.be16(0))
+        let (port, block) = (end.port, index / 32);
+        let table = self.nodes[end.node].table(Table::PKeys { port, block });
+        table.be16(usize::from(index % 32) * 2)
     }
 
     /// Runs the SMA or PMA on a MAD that came in by `here`. A Get or Set becomes its response.

@@ -2,7 +2,7 @@
 
 //! Cables, and the port states that follow from them.
 
-use super::{pma::Counter, port::State, trap::Notice, Event, Fabric, PortId};
+use super::{pma::Counter, port::State, trap::Notice, Event, Fabric, PortChange, PortId};
 use crate::topology::{End, LinkSpec};
 use crate::{Error, Result};
 
@@ -107,17 +107,21 @@ impl Fabric {
 
     fn set_state(&mut self, end: End, state: State) {
         let old = std::mem::replace(&mut self.port_mut(end).state, state);
-        let reported = old != state && matches!(state, State::Down | State::Active);
-        if let Some(hca) = self
-            .hca_at(end)
-            .filter(|_| reported && self.port(end).enabled)
-        {
-            self.events.push_back((
-                hca,
-                Event::PortChange {
-                    active: state == State::Active,
-                },
-            ));
+        let change = match state {
+            State::Down => PortChange::Down,
+            State::Init => PortChange::Init,
+            State::Armed => return,
+            State::Active => PortChange::Active,
+        };
+        if old != state {
+            self.tell_host(end, change);
+        }
+    }
+
+    /// Reports a change, if the port is an HCA's and is enabled.
+    pub(super) fn tell_host(&mut self, end: End, change: PortChange) {
+        if let Some(hca) = self.hca_at(end).filter(|_| self.port(end).enabled) {
+            self.events.push_back((hca, Event::PortChange(change)));
         }
     }
 }

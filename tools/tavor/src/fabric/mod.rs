@@ -51,10 +51,22 @@ impl fmt::Display for PortId {
 #[derive(Debug)]
 pub(crate) enum Event {
     Packet(Packet),
-    /// The port became Active, or went Down.
-    PortChange {
-        active: bool,
-    },
+    PortChange(PortChange),
+}
+
+/// What has happened to an HCA's port. Each model tells its driver of some of these.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum PortChange {
+    Down,
+    Init,
+    Active,
+    Lid,
+    /// The SM's LID or SL.
+    Master,
+    GidPrefix,
+    PKeys,
+    /// The SM has asked the port's clients to register again.
+    Reregister,
 }
 
 /// A packet at the end of its way, and the port by which it came in.
@@ -97,7 +109,6 @@ impl Fabric {
         };
         for (hca, node) in topology.tavors.into_iter().enumerate() {
             fabric.nodes[node].tavor = Some(hca);
-            fabric.nodes[node].power_on();
         }
         topology.links.iter().for_each(|link| fabric.lay(link));
         fabric
@@ -118,7 +129,9 @@ impl Fabric {
     pub fn next_event(&mut self) -> Option<(usize, Event)> {
         while self.events.is_empty() {
             let Arrival { at, packet } = self.arrivals.pop_front()?;
-            match self.hca_at(at) {
+            let hca = self.hca_at(at);
+            match hca {
+                Some(_) if self.serve_for_host(at, &packet) => {}
                 Some(hca) => self.events.push_back((hca, Event::Packet(packet))),
                 None => self.serve(at, &packet),
             }
@@ -126,8 +139,13 @@ impl Fabric {
         self.events.pop_front()
     }
 
-    /// Sends a datagram from a Tavor, or from the agents of an emulated node.
-    pub fn send(&mut self, from: End, mut packet: Packet) {
+    /// Sends a datagram from an HCA's host, or from the agents of an emulated node.
+    pub fn send(&mut self, from: End, packet: Packet) {
+        self.launch(from, packet, self.hca_at(from).is_some());
+    }
+
+    /// Sends a datagram. A host has been its own SMI, and has stepped the hop pointer of a directed SMP.
+    fn launch(&mut self, from: End, mut packet: Packet, by_host: bool) {
         if packet.is_multicast() && !packet.is_smp() {
             for at in self.flood(from, &packet) {
                 self.arrivals.push_back(Arrival {
@@ -140,7 +158,7 @@ impl Fabric {
         let record =
             (packet.dest_qp <= 1).then(|| Record::new(self.now, self.agent_id(from), &packet));
         let arrival = self
-            .transit(from, &mut packet)
+            .transit(from, &mut packet, by_host)
             .map(|at| Arrival { at, packet });
         match record {
             Some(mut record) => {

@@ -5,7 +5,7 @@
 use super::port::{Port, State};
 use crate::bytes::{merge, Fields};
 use crate::mad::{Block, FIRST_MULTICAST_LID};
-use crate::topology::NodeSpec;
+use crate::{topology::NodeSpec, Model};
 use std::{collections::HashMap, ops::RangeInclusive};
 
 pub const NO_ROUTE: u8 = 255;
@@ -33,6 +33,7 @@ pub enum Table {
     },
     PKeys {
         port: u8,
+        block: u16,
     },
     SlToVl {
         input: u8,
@@ -52,7 +53,7 @@ impl Table {
     fn port(self) -> Option<u8> {
         match self {
             Self::Linear { .. } | Self::Multicast { .. } => None,
-            Self::PKeys { port }
+            Self::PKeys { port, .. }
             | Self::SlToVl { output: port, .. }
             | Self::VlArbitration { port, .. }
             | Self::VendorPortInfo { port } => Some(port),
@@ -109,7 +110,7 @@ impl Node {
     }
 
     fn new_port(&self, number: u8) -> Port {
-        let (index, card) = (usize::from(number), self.tavor.is_some() && number == 1);
+        let (index, card) = (usize::from(number), self.spec.model.filter(|_| number == 1));
         let mut port = Port::new(self.spec.addresses[index], card);
         port.link = self.ports.get(index).and_then(|old| old.link);
         port
@@ -119,13 +120,13 @@ impl Node {
         u8::from(!self.spec.is_switch())..=self.spec.ports()
     }
 
-    /// A Tavor's table is short because ib_core reads it again, an entry at a time, at each port event.
     pub fn pkey_capacity(&self) -> usize {
-        if self.tavor.is_some() {
-            4
-        } else {
-            32
-        }
+        self.spec.model.map_or(32, Model::pkeys)
+    }
+
+    /// Whether the node answers for itself, and does not leave that to a guest's driver.
+    pub fn has_own_agents(&self) -> bool {
+        self.spec.model.is_none_or(Model::own_agents)
     }
 
     pub fn table(&self, table: Table) -> Block {
@@ -134,14 +135,16 @@ impl Node {
             .copied()
             .unwrap_or_else(|| match table {
                 Table::Linear { .. } => [NO_ROUTE; 64],
-                Table::PKeys { .. } => std::array::from_fn(|at| if at < 2 { 0xff } else { 0 }),
+                Table::PKeys { block: 0, .. } => {
+                    std::array::from_fn(|at| if at < 2 { 0xff } else { 0 })
+                }
                 _ => [0; 64],
             })
     }
 
     pub fn set_table(&mut self, table: Table, mut block: Block) {
         if let Table::PKeys { .. } = table {
-            block[2 * self.pkey_capacity()..].fill(0);
+            block[2 * self.pkey_capacity().min(32)..].fill(0);
         }
         self.tables.insert(table, block);
     }

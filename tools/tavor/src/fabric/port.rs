@@ -6,6 +6,7 @@ use super::pma::Counters;
 use crate::bytes::{merge, Fields};
 use crate::mad::{Block, Refusal};
 use crate::topology::{Address, Rate};
+use crate::Model;
 use std::{ops::Range, time::Duration};
 
 const M_KEY: usize = 0;
@@ -92,7 +93,8 @@ pub struct Port {
 }
 
 impl Port {
-    pub fn new(address: Address, tavor: bool) -> Self {
+    pub fn new(address: Address, model: Option<Model>) -> Self {
+        let tavor = model == Some(Model::Tavor);
         let mut info = [0; 64];
         info.put64(GID_PREFIX, 0xfe80 << 48);
         info.put16(LID, address.lid);
@@ -117,7 +119,7 @@ impl Port {
             info,
             guid: address.guid,
             state: State::Down,
-            enabled: !tavor,
+            enabled: model.is_none(),
             link: None,
             counters: Counters::default(),
             lease_end: None,
@@ -206,6 +208,11 @@ impl Port {
                 merge(&mut info[at], new[at] & supported, mask);
             }
         }
+    }
+
+    /// Whether a Set(PortInfo) has ClientReregister set.
+    pub fn asks_to_reregister(new: &Block) -> bool {
+        new[SUBNET_TIMEOUT] & 0x80 != 0
     }
 
     pub fn lid(&self) -> u16 {

@@ -40,11 +40,10 @@ enum Step {
 
 impl Fabric {
     /// Carries a unicast datagram to its end, and returns the port by which it came in there.
-    pub(super) fn transit(&mut self, from: End, packet: &mut Packet) -> Option<End> {
+    pub(super) fn transit(&mut self, from: End, packet: &mut Packet, by_host: bool) -> Option<End> {
         let load = Load::of(packet);
         let mut here = from;
-        // A Tavor's driver is its SMI, both for sends and for receives.
-        if self.hca_at(from).is_some() && packet.dlid == PERMISSIVE_LID {
+        if by_host && packet.dlid == PERMISSIVE_LID {
             here = self.cross(from, load).filter(|_| load.smp)?;
         } else if packet.dlid != PERMISSIVE_LID {
             here = self.follow(from, packet.dlid, load)?;
@@ -52,8 +51,10 @@ impl Fabric {
             // The reply to a LID-routed SMP from a neighbour that has no LID yet.
             return self.cross(from, load).filter(|_| load.smp);
         }
-        // Each step moves the hop pointer one way, so this ends.
-        while packet.is_directed() && self.hca_at(here).is_none() {
+        // An HCA gets an SMP as it came. Each step moves the hop pointer one way, so this ends.
+        let mut leaving = !by_host && packet.dlid == PERMISSIVE_LID;
+        while packet.is_directed() && (std::mem::take(&mut leaving) || self.hca_at(here).is_none())
+        {
             let step = directed_step(&mut packet.payload, here.port)?;
             let may_forward = self.nodes[here.node].spec.is_switch() || here == from;
             here = match step {
@@ -172,6 +173,11 @@ impl Fabric {
         }
         reached
     }
+}
+
+/// Takes the last step of a directed SMP, and returns whether its way ends at the node that it entered by `in_port`.
+pub(super) fn arrive(smp: &mut [u8], in_port: u8) -> bool {
+    matches!(directed_step(smp, in_port), Some(Step::Deliver))
 }
 
 /// Advances a directed SMP that is at a node, which it entered by `in_port`. `None` discards it.

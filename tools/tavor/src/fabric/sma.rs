@@ -3,7 +3,7 @@
 //! The subnet management agent (IBA 14.2.5).
 
 use super::node::{Node, Table, MULTICAST_LIDS};
-use super::{port::Access, Fabric};
+use super::{port::Access, port::Port, Fabric, PortChange};
 use crate::bytes::Fields;
 use crate::mad::{at, method, Block, Mad, Refusal, FIRST_MULTICAST_LID};
 use crate::topology::{End, MELLANOX};
@@ -49,8 +49,13 @@ impl Fabric {
             }
             _ => {
                 let table = node.locate(attribute, modifier, here.port)?;
+                let old = node.table(table);
                 new.inspect(|&new| node.set_table(table, new));
-                node.table(table)
+                let value = node.table(table);
+                if attribute == PKEY_TABLE && value != old {
+                    self.tell_host(here, PortChange::PKeys);
+                }
+                value
             }
         };
         smp.put(at::DATA, &value);
@@ -59,7 +64,27 @@ impl Fabric {
 
     fn port_info(&mut self, end: End, in_port: u8, new: Option<Block>) -> Result<Block, Refusal> {
         if let Some(new) = new {
-            if let Some(state) = self.port_mut(end).set_info(&new)? {
+            let watched = |port: &Port| {
+                (
+                    (port.lid(), port.lmc()),
+                    (port.sm_lid(), port.sm_sl()),
+                    port.gid(),
+                )
+            };
+            let old = watched(self.port(end));
+            let state = self.port_mut(end).set_info(&new)?;
+            let now = watched(self.port(end));
+            for (change, happened) in [
+                (PortChange::Lid, old.0 != now.0),
+                (PortChange::Master, old.1 != now.1),
+                (PortChange::GidPrefix, old.2 != now.2),
+                (PortChange::Reregister, Port::asks_to_reregister(&new)),
+            ] {
+                if happened {
+                    self.tell_host(end, change);
+                }
+            }
+            if let Some(state) = state {
                 self.request_state(end, state);
             }
         }
@@ -102,7 +127,13 @@ impl Node {
         // An end node's tables are those of the port by which the request came in.
         let port = |number| self.select(in_port, if switch { number } else { 0 });
         let (table, valid) = match attribute {
-            PKEY_TABLE => (Table::PKeys { port: port(high)? }, low == 0),
+            PKEY_TABLE => (
+                Table::PKeys {
+                    port: port(high)?,
+                    block: low,
+                },
+                usize::from(low) * 32 < self.pkey_capacity(),
+            ),
             SL_TO_VL_TABLE => {
                 let (input, output) = (port((modifier >> 8) & 0xff)?, port(modifier & 0xff)?);
                 (Table::SlToVl { input, output }, true)

@@ -202,13 +202,14 @@ impl Fabric {
             let (port, qp) = (self.port(from), u32::from(!class::is_sm(mad[at::CLASS])));
             let mut packet = Packet::management(qp, port.lid(), port.sm_lid(), &mad);
             packet.sl = port.sm_sl();
-            match self.hca_at(from) {
+            let node = &self.nodes[from.node];
+            match self.hca_at(from).filter(|_| !node.has_own_agents()) {
                 // Its firmware cannot send. It hands the trap to the driver, marked by source LID 0.
                 Some(hca) => {
                     (packet.slid, packet.dlid) = (0, packet.slid);
                     self.events.push_back((hca, Event::Packet(packet)));
                 }
-                None => self.send(from, packet),
+                None => self.launch(from, packet, false),
             }
         }
     }

@@ -2,23 +2,38 @@
 
 //! Datagrams, on QP0, QP1 and UD QPs.
 
-use super::memory::Right;
-use super::qp::{at, Qp, Transport};
-use super::work::{opcode, Received, Send, Syndrome};
-use super::Hca;
+use super::qp::{Qp, Transport};
+use super::work::{capacity, Send, Syndrome, Work};
+use super::{multicast::Gid, receive::Received, Engine};
 use crate::bytes::Fields;
 use crate::fabric::Fabric;
-use crate::mad::{pkeys_match, Packet, GRH_SIZE, GSI_QKEY};
+use crate::mad::{pkeys_match, Packet, GRH_SIZE, GSI_QKEY, PERMISSIVE_LID};
 
-const MTU: usize = 2048;
-const UD_SEGMENT: usize = 48;
-const ADDRESS_VECTOR: usize = 32;
-/// In a raw send's flags: the source LID is to be left as it is.
-const KEEP_SLID: u32 = 1 << 16;
 const UD_SEND_IMMEDIATE: u8 = 0x65;
 
 /// Why an HCA did not take a datagram.
 pub type Loss = &'static str;
+
+/// Where a datagram goes.
+#[derive(Clone, Copy)]
+pub struct Destination {
+    pub lid: u16,
+    pub path_bits: u8,
+    pub sl: u8,
+    pub qp: u32,
+    /// With its top bit set, it stands for the sending QP's own.
+    pub qkey: u32,
+    pub route: Option<Route>,
+}
+
+/// What an address vector gives to a GRH.
+#[derive(Clone, Copy)]
+pub struct Route {
+    /// The traffic class and the flow label, in the low 28 bits.
+    pub class_and_flow: u32,
+    pub hop_limit: u8,
+    pub gid: Gid,
+}
 
 /// Takes a whole packet apart, from its LRH to the room for its ICRC.
 fn parse_raw(bytes: &[u8]) -> Option<Packet> {
@@ -48,7 +63,7 @@ fn parse_raw(bytes: &[u8]) -> Option<Packet> {
     })
 }
 
-impl Hca {
+impl Engine {
     pub(super) fn build_datagram(
         &self,
         fabric: &Fabric,
@@ -56,89 +71,85 @@ impl Hca {
         qp: &Qp,
         send: &Send,
     ) -> Result<Packet, Syndrome> {
-        let packet = match (qp.transport, send.opcode) {
-            (Transport::Raw, opcode::SEND | opcode::SEND_IMMEDIATE) => {
-                let mut packet =
-                    parse_raw(&self.gather(qp, send.split(0)?.1)?).ok_or(Syndrome::LocalLength)?;
-                if send.flags() & KEEP_SLID == 0 {
-                    packet.slid = fabric.port(self.port).source_lid(packet.slid);
+        let (data, port) = (self.gather(qp, &send.segments)?, fabric.port(self.port));
+        let packet = match send.work {
+            Work::Packet { keep_slid } => {
+                let mut packet = parse_raw(&data).ok_or(Syndrome::LocalLength)?;
+                if !keep_slid {
+                    packet.slid = port.source_lid(packet.slid);
                 }
                 packet
             }
-            (_, opcode::SEND | opcode::SEND_IMMEDIATE) => {
-                self.build_ud(fabric, number, qp, send)?
-            }
+            Work::Datagram(to) => Packet {
+                solicited: send.solicited,
+                immediate: send.immediate,
+                ..self.address(fabric, number, qp, &to, data)
+            },
             _ => return Err(Syndrome::LocalOperation),
         };
-        (packet.payload.len() <= MTU)
+        (packet.payload.len() <= 128 << port.mtu())
             .then_some(packet)
             .ok_or(Syndrome::LocalLength)
     }
 
-    fn build_ud(
+    /// Builds the headers of a datagram.
+    fn address(
         &self,
         fabric: &Fabric,
         number: u32,
         qp: &Qp,
-        send: &Send,
-    ) -> Result<Packet, Syndrome> {
-        let (segment, data) = send.split(UD_SEGMENT)?;
-        let vector = self.read(
-            qp.pointer(segment.be32(4), segment.be64(8)),
-            ADDRESS_VECTOR,
-            Right::Local,
-        );
-        let (vector, port) = (
-            vector.ok_or(Syndrome::LocalProtection)?,
-            fabric.port(self.port),
-        );
+        to: &Destination,
+        payload: Vec<u8>,
+    ) -> Packet {
+        let port = fabric.port(self.port);
         let mut packet = Packet {
-            slid: port.source_lid(vector[5].into()),
-            dlid: vector.be16(6),
-            sl: vector[12] >> 4,
-            grh: None,
-            pkey: fabric.pkey(self.port, qp.pkey_index()),
-            solicited: send.solicited(),
-            dest_qp: segment.be24(32),
-            // A Q_Key with its top bit set stands for the QP's own.
-            qkey: if segment[36] & 0x80 == 0 {
-                segment.be32(36)
+            slid: port.source_lid(to.path_bits.into()),
+            dlid: to.lid,
+            sl: to.sl,
+            pkey: fabric.pkey(self.port, qp.attributes.pkey_index),
+            dest_qp: to.qp,
+            qkey: if to.qkey >> 31 == 0 {
+                to.qkey
             } else {
-                qp.context.be32(at::QKEY)
+                qp.attributes.qkey
             },
-            source_qp: number,
-            immediate: send.immediate(),
-            payload: self.gather(qp, data)?,
+            source_qp: self.wire_number(number),
+            payload,
+            ..Packet::default()
         };
-        if vector[5] & 0x80 != 0 {
+        if packet.source_qp == 0 && packet.dlid == PERMISSIVE_LID {
+            packet.slid = PERMISSIVE_LID;
+        }
+        if let Some(route) = to.route {
             let mut grh = [0; GRH_SIZE];
-            grh.put32(0, (6 << 28) | vector.be32(12) & 0x0fff_ffff);
+            grh.put32(0, (6 << 28) | route.class_and_flow & 0x0fff_ffff);
             grh.put16(4, (packet.wire_size() - 8) as u16);
-            grh.put(6, &[0x1b, vector[11]]);
+            grh.put(6, &[0x1b, route.hop_limit]);
             grh.put(8, &port.gid());
-            grh.put(24, &vector[16..]);
+            grh.put(24, &route.gid);
             packet.grh = Some(grh);
         }
-        Ok(packet)
+        packet
     }
 
     /// Takes a datagram from the port.
     pub fn receive(&mut self, fabric: &mut Fabric, packet: &Packet) -> Result<(), Loss> {
         match (
-            self.context.special.get(packet.dest_qp as usize),
+            self.resources.special.get(packet.dest_qp as usize),
             packet.grh,
         ) {
             (Some(special), _) => {
                 self.deliver(
                     fabric,
                     special.ok_or("no driver has opened the QP")?,
-                    Transport::Raw,
+                    Transport::Management,
                     packet,
                 )?;
                 self.counts.mads_received += 1;
             }
             (None, Some(grh)) if packet.is_multicast() => {
-                for member in self.context.groups.members(&grh.array(24)) {
+                let members = self.resources.groups.get(&grh.array::<16>(24));
+                for member in members.cloned().unwrap_or_default() {
                     let taken = self
                         .deliver(fabric, member, Transport::Datagram, packet)
                         .is_ok();
@@ -161,19 +172,23 @@ impl Hca {
         packet: &Packet,
     ) -> Result<(), Loss> {
         let qp = self
-            .context
+            .resources
             .qps
             .get(&number)
             .filter(|qp| qp.transport == transport && qp.can_receive());
         let qp = qp.ok_or("the QP is not ready to receive")?;
         let pkey_index = match transport {
-            Transport::Raw if packet.is_smp() => Some(0),
-            Transport::Raw => fabric.admit(self.port, packet, GSI_QKEY),
-            _ => (fabric.admit(self.port, packet, qp.context.be32(at::QKEY)))
-                .filter(|_| pkeys_match(fabric.pkey(self.port, qp.pkey_index()), packet.pkey)),
+            Transport::Management if packet.is_smp() => Some(0),
+            Transport::Management => fabric.admit(self.port, packet, GSI_QKEY),
+            _ => (fabric.admit(self.port, packet, qp.attributes.qkey)).filter(|_| {
+                pkeys_match(
+                    fabric.pkey(self.port, qp.attributes.pkey_index),
+                    packet.pkey,
+                )
+            }),
         };
         let pkey_index = pkey_index.ok_or("its P_Key or Q_Key does not match")?;
-        let Some(receive) = qp.receives.front() else {
+        let Some(receive) = self.next_receive(number) else {
             self.counts.receive_overruns += 1;
             if packet.is_smp() {
                 fabric.count_lost_smp(self.port);
@@ -182,7 +197,7 @@ impl Hca {
         };
         // The buffer starts with room for a GRH, whether one came or not.
         let data = [&packet.grh.unwrap_or([0; GRH_SIZE])[..], &packet.payload].concat();
-        if data.len() > receive.capacity() {
+        if data.len() > capacity(&receive.segments) {
             return Err("it is longer than the posted buffer");
         }
         let received = Received {
@@ -192,12 +207,14 @@ impl Hca {
             sl: packet.sl,
             path_bits: fabric.port(self.port).path_bits(packet.dlid),
             grh: packet.grh.is_some(),
+            pkey: fabric.pkey(self.port, pkey_index),
             pkey_index,
             immediate: packet.immediate,
+            invalidated: None,
             by_rdma: false,
             solicited: packet.solicited,
         };
-        self.finish_receive(number, &data, &received)
+        self.finish_receive(number, &data, received)
             .map_err(|_| "the posted buffer cannot be written")
     }
 }

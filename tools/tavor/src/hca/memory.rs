@@ -2,10 +2,9 @@
 
 //! The guest's RAM, and the memory regions through which the HCA reaches it.
 
-use super::Hca;
-use crate::bytes::Fields;
+use super::Engine;
 use std::collections::{BTreeMap, HashMap};
-use std::{fs::File, io};
+use std::{fs::File, io, ops::Range, sync::Arc};
 use vm_memory::{FileOffset, MmapRegion, VolatileMemory, VolatileSlice};
 
 /// The shared mappings of guest RAM, by guest address.
@@ -42,6 +41,11 @@ impl GuestMemory {
         Some(())
     }
 
+    pub fn load<const N: usize>(&self, address: u64) -> Option<[u8; N]> {
+        let mut data = [0; N];
+        self.read(address, &mut data).map(|()| data)
+    }
+
     pub fn write(&self, address: u64, data: &[u8]) -> Option<()> {
         let mut done = 0;
         while done < data.len() {
@@ -53,14 +57,93 @@ impl GuestMemory {
     }
 }
 
-/// A use of a region; the value is the flag that allows it.
+/// Guest memory that the card sees as one run of bytes.
+#[derive(Clone)]
+pub struct Buffer {
+    /// The size and the addresses of its pages, unless it is contiguous.
+    pages: Option<(u64, Arc<[u64]>)>,
+    /// Where it starts in its pages, or else its address.
+    start: u64,
+}
+
+impl Buffer {
+    pub fn physical(address: u64) -> Self {
+        Self {
+            pages: None,
+            start: address,
+        }
+    }
+
+    pub fn paged(page_size: u64, pages: Vec<u64>, offset: u64) -> Self {
+        Self {
+            pages: Some((page_size, pages.into())),
+            start: offset,
+        }
+    }
+
+    /// What is left after the first `bytes`.
+    pub fn skip(&self, bytes: u64) -> Self {
+        Self {
+            pages: self.pages.clone(),
+            start: self.start.wrapping_add(bytes),
+        }
+    }
+
+    /// Calls `visit` with each run of guest addresses, and the part of the `length` bytes that lies there.
+    fn walk(
+        &self,
+        offset: u64,
+        length: usize,
+        mut visit: impl FnMut(u64, Range<usize>) -> Option<()>,
+    ) -> Option<()> {
+        let start = self.start.checked_add(offset)?;
+        let Some((page_size, pages)) = &self.pages else {
+            return visit(start, 0..length);
+        };
+        let mut done = 0;
+        while done < length {
+            let position = start.checked_add(done as u64)?;
+            let (page, within) = (
+                pages.get((position / page_size) as usize)?,
+                position % page_size,
+            );
+            let end = length.min(done + (page_size - within) as usize);
+            visit(page.checked_add(within)?, done..end)?;
+            done = end;
+        }
+        Some(())
+    }
+
+    pub fn read(&self, memory: &GuestMemory, offset: u64, length: usize) -> Option<Vec<u8>> {
+        let mut data = vec![0; length];
+        self.walk(offset, length, |address, part| {
+            memory.read(address, &mut data[part])
+        })?;
+        Some(data)
+    }
+
+    pub fn write(&self, memory: &GuestMemory, offset: u64, data: &[u8]) -> Option<()> {
+        self.walk(offset, data.len(), |address, part| {
+            memory.write(address, &data[part])
+        })
+    }
+}
+
+/// A use of a region.
 #[derive(Clone, Copy)]
 pub enum Right {
     /// The HCA's own queues, and the sources of sends. Every region allows this.
-    Local = 0,
-    LocalWrite = 1 << 11,
-    RemoteRead = 1 << 12,
-    RemoteWrite = 1 << 13,
+    Local,
+    LocalWrite,
+    RemoteRead,
+    RemoteWrite,
+}
+
+#[derive(Clone, Copy)]
+pub struct Rights {
+    pub local_write: bool,
+    pub remote_read: bool,
+    pub remote_write: bool,
 }
 
 /// An address in a region, with the protection domain of whoever names it.
@@ -71,120 +154,94 @@ pub struct Pointer {
     pub address: u64,
 }
 
-impl Pointer {
-    pub fn offset(self, bytes: u64) -> Self {
-        Self {
-            address: self.address.wrapping_add(bytes),
-            ..self
-        }
-    }
+#[derive(Clone)]
+pub struct Region {
+    pub pd: u32,
+    pub rights: Rights,
+    /// The address by which requests name the first byte of `buffer`.
+    pub start: u64,
+    pub length: u64,
+    pub buffer: Buffer,
 }
 
-const PHYSICAL: u32 = 1 << 9;
-const PAGE_PRESENT: u64 = 1;
-
-struct Region {
-    flags: u32,
-    page_size: u64,
+/// A key that work requests register and invalidate.
+struct FastKey {
     pd: u32,
-    start: u64,
-    length: u64,
-    /// Where its list of pages starts, in the card's memory.
-    pages: u64,
+    /// The whole key, while it is registered.
+    current: Option<u32>,
 }
 
-/// The protection table (MPT) and the translation table (MTT).
 #[derive(Default)]
 pub struct Regions {
     by_key: HashMap<u32, Region>,
-    key_of_index: HashMap<u32, u32>,
-    pages: HashMap<u64, u64>,
+    /// By a key's upper three bytes, as the driver changes the last one at each registration.
+    fast: HashMap<u32, FastKey>,
 }
 
 impl Regions {
-    pub fn add(&mut self, index: u32, entry: &[u8; 64]) {
-        self.remove(index);
-        let region = Region {
-            flags: entry.be32(0),
-            page_size: 4096 << (entry.be32(4) & 0x1f),
-            pd: entry.be24(12),
-            start: entry.be64(16),
-            length: entry.be64(24),
-            pages: entry.be64(44),
-        };
-        self.key_of_index.insert(index, entry.be32(8));
-        self.by_key.insert(entry.be32(8), region);
+    pub fn add(&mut self, key: u32, region: Region) {
+        self.by_key.insert(key, region);
     }
 
-    pub fn remove(&mut self, index: u32) -> Option<()> {
-        self.by_key
-            .remove(&self.key_of_index.remove(&index)?)
-            .map(drop)
+    /// Sets a key aside for fast registration.
+    pub fn reserve(&mut self, key: u32, pd: u32) {
+        self.fast.insert(key >> 8, FastKey { pd, current: None });
     }
 
-    /// Stores the eight-byte `entries` from `address` on.
-    pub fn set_pages(&mut self, address: u64, entries: &[u8]) {
-        for (index, entry) in (0..).zip(entries.chunks_exact(8)) {
-            // The driver pads an odd count with an entry that is not present.
-            if entry.be64(0) & PAGE_PRESENT != 0 {
-                self.pages.insert(
-                    address.wrapping_add(8 * index),
-                    entry.be64(0) & !PAGE_PRESENT,
-                );
-            }
-        }
-    }
-
-    /// Calls `visit` with each run of guest addresses, and the part of the `length` bytes that lies there.
-    fn walk(
-        &self,
-        at: Pointer,
-        length: usize,
-        right: Right,
-        mut visit: impl FnMut(u64, std::ops::Range<usize>) -> Option<()>,
-    ) -> Option<()> {
-        // An empty transfer needs no valid key.
-        if length == 0 {
-            return Some(());
-        }
-        let region = self.by_key.get(&at.key)?;
-        let offset = at.address.checked_sub(region.start)?;
-        let allowed = region.pd == at.pd && region.flags & right as u32 == right as u32;
-        if !allowed || offset.checked_add(length as u64)? > region.length {
-            return None;
-        }
-        if region.flags & PHYSICAL != 0 {
-            return visit(at.address, 0..length);
-        }
-        let mut done = 0;
-        while done < length {
-            let position = (region.start % region.page_size).checked_add(offset + done as u64)?;
-            let (index, within) = (position / region.page_size, position % region.page_size);
-            let page = self.pages.get(&region.pages.wrapping_add(8 * index))?;
-            let end = length.min(done + (region.page_size - within) as usize);
-            visit(page.checked_add(within)?, done..end)?;
-            done = end;
+    /// Undoes [`Regions::add`] or [`Regions::reserve`].
+    pub fn remove(&mut self, key: u32) -> Option<()> {
+        match self.fast.remove(&(key >> 8)) {
+            Some(fast) => drop(fast.current.and_then(|key| self.by_key.remove(&key))),
+            None => drop(self.by_key.remove(&key)?),
         }
         Some(())
     }
+
+    /// Fails unless the key is reserved in the domain `pd`, and is free.
+    pub fn register(&mut self, key: u32, pd: u32, region: Region) -> Option<()> {
+        let fast = self.fast.get_mut(&(key >> 8));
+        fast.filter(|fast| fast.pd == pd && fast.current.is_none())?
+            .current = Some(key);
+        self.add(key, Region { pd, ..region });
+        Some(())
+    }
+
+    /// Frees a key that is reserved in the domain `pd`. It may be free already.
+    pub fn invalidate(&mut self, key: u32, pd: u32) -> Option<()> {
+        let fast = self.fast.get_mut(&(key >> 8));
+        fast.filter(|fast| fast.pd == pd && fast.current.is_none_or(|current| current == key))?
+            .current = None;
+        self.by_key.remove(&key);
+        Some(())
+    }
+
+    /// The memory from `at` on, if its region has `length` bytes there and allows this use of them.
+    pub fn find(&self, at: Pointer, length: usize, right: Right) -> Option<Buffer> {
+        // An empty transfer needs no valid key.
+        if length == 0 {
+            return Some(Buffer::physical(0));
+        }
+        let region = self.by_key.get(&at.key)?;
+        let offset = at.address.checked_sub(region.start)?;
+        let allowed = match right {
+            Right::Local => true,
+            Right::LocalWrite => region.rights.local_write,
+            Right::RemoteRead => region.rights.remote_read,
+            Right::RemoteWrite => region.rights.remote_write,
+        };
+        (allowed && region.pd == at.pd && offset.checked_add(length as u64)? <= region.length)
+            .then(|| region.buffer.skip(offset))
+    }
 }
 
-impl Hca {
+impl Engine {
     pub(super) fn read(&self, at: Pointer, length: usize, right: Right) -> Option<Vec<u8>> {
-        let mut data = vec![0; length];
-        self.context
-            .regions
-            .walk(at, length, right, |address, part| {
-                self.memory.read(address, &mut data[part])
-            })?;
-        Some(data)
+        let buffer = self.resources.regions.find(at, length, right)?;
+        buffer.read(&self.memory, 0, length)
     }
 
     pub(super) fn write(&self, at: Pointer, data: &[u8], right: Right) -> Option<()> {
-        self.context
-            .regions
-            .walk(at, data.len(), right, |address, part| {
-                self.memory.write(address, &data[part])
-            })
+        let buffer = self.resources.regions.find(at, data.len(), right)?;
+        buffer.write(&self.memory, 0, data)
     }
 }

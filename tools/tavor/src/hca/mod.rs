@@ -1,40 +1,35 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One MT23108, as `ib_mthca` sees it: registers, firmware commands and queues.
+//! An HCA: the [`Engine`] that all models share, behind one model's [`Firmware`].
+//!
+//! A model's folder knows that card's registers, commands and byte layouts, and turns them into the engine's terms.
+//! The engine keeps the queues and memory regions, and moves the data.
 
-mod command;
+mod controls;
 mod datagram;
+mod mailbox;
 mod memory;
 mod multicast;
 pub mod pci;
 mod qp;
-mod query;
 mod queue;
+mod receive;
 mod reliable;
-#[cfg(test)]
-mod tests;
+mod tavor;
 mod work;
 
-use crate::bytes::{Fields, LOW_24};
-use crate::fabric::Fabric;
+use crate::fabric::{Fabric, Origin, PortChange};
+use crate::mad::{at, method, Mad};
 use crate::topology::End;
+use crate::{Card, Model};
 pub use memory::GuestMemory;
 pub use reliable::run_connected;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeSet, HashMap};
+use std::{fmt, time::Duration};
 
-/// Registers in BAR 0.
-const COMMAND: u64 = 0x8_0680;
-const COMMAND_SIZE: usize = 28;
-const EVENT_CAUSE: u64 = 0x8_0704;
-const EVENT_CAUSE_CLEAR: u64 = 0x8_070c;
-const RESET: u64 = 0xf_0010;
-
-/// Doorbells in each page of BAR 2.
-const SEND_DOORBELL: u64 = 0x10;
-const RECEIVE_DOORBELL: u64 = 0x18;
-const CQ_DOORBELL: u64 = 0x20;
-const EQ_DOORBELL: u64 = 0x28;
+/// The log of refusals keeps this many lines, so that a driver in a loop cannot fill the memory.
+const MAX_REFUSALS: usize = 100;
 
 /// What an HCA has done since the emulator started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,99 +60,146 @@ pub struct Counts {
     pub error_completions: u64,
 }
 
-/// All that a reset clears.
+/// The side of a card that faces its driver. Registers are big-endian words.
+trait Firmware: Send {
+    fn read(&mut self, engine: &Engine, bar: u32, address: u64) -> u32;
+    fn write(
+        &mut self,
+        engine: &mut Engine,
+        fabric: &mut Fabric,
+        bar: u32,
+        address: u64,
+        value: u32,
+    );
+    fn port_changed(&mut self, engine: &mut Engine, fabric: &Fabric, change: PortChange);
+}
+
+/// All that makes a model.
+struct Design {
+    pci: pci::Layout,
+    format: queue::Format,
+    /// The firmware as it is at power-on.
+    firmware: fn(Card) -> Box<dyn Firmware>,
+}
+
+fn design(model: Model) -> &'static Design {
+    match model {
+        Model::Tavor | Model::Mlx4 | Model::Mlx5 => &tavor::DESIGN,
+    }
+}
+
+/// What the driver has made. A reset clears it.
 #[derive(Default)]
-struct Context {
-    command: [u8; COMMAND_SIZE],
-    /// The first half of a doorbell.
-    doorbell: u32,
+struct Resources {
     regions: memory::Regions,
     eqs: HashMap<u32, queue::EventQueue>,
     /// The EQ for each type of event.
     event_map: HashMap<u8, u32>,
     cqs: HashMap<u32, queue::CompletionQueue>,
     qps: HashMap<u32, qp::Qp>,
-    /// The hardware numbers of QP0 and QP1.
+    /// The hardware numbers of the QPs that receive for QP0 and QP1.
     special: [Option<u32>; 2],
-    groups: multicast::Groups,
+    /// The QPs that are attached to each multicast group.
+    groups: HashMap<multicast::Gid, Vec<u32>>,
     /// Connected QPs that have sends to carry out.
     busy: BTreeSet<u32>,
+    /// The events that end slowed commands, and when each is due.
+    late_events: Vec<(Duration, queue::Entry)>,
 }
 
-pub struct Hca {
+/// The part of an HCA that is the same in every model.
+pub struct Engine {
     port: End,
-    pub config: pci::Config,
+    format: &'static queue::Format,
     pub interrupts: pci::Interrupts,
     pub memory: GuestMemory,
     pub counts: Counts,
-    context: Context,
+    pub controls: controls::Controls,
+    /// What the driver has asked for that a card would not do.
+    pub refusals: Vec<String>,
+    now: Duration,
+    resources: Resources,
 }
 
-impl Hca {
-    pub fn new(port: End) -> Self {
-        Self {
-            port,
-            config: pci::Config::default(),
-            interrupts: pci::Interrupts::default(),
-            memory: GuestMemory::default(),
-            counts: Counts::default(),
-            context: Context::default(),
-        }
-    }
-
-    pub fn reset(&mut self, fabric: &mut Fabric) {
-        self.context = Context::default();
+impl Engine {
+    /// Forgets all that the driver has made, and takes the link down.
+    fn reset(&mut self, fabric: &mut Fabric) {
+        self.resources = Resources::default();
         self.interrupts.cause = 0;
         fabric.reset(self.port);
     }
 
-    /// Returns to the state before QEMU connected.
+    /// Logs a mistake of the driver's, or of the code that calls it.
+    fn refuse(&mut self, what: impl fmt::Display) {
+        if self.refusals.len() < MAX_REFUSALS {
+            self.refusals.push(what.to_string());
+        }
+    }
+
+    /// Hands a MAD from the driver to the firmware's SMA or PMA. Returns false if they discard it.
+    fn mad_ifc(&mut self, fabric: &mut Fabric, origin: Origin, mad: &mut Mad) -> bool {
+        self.counts.mad_ifc_calls += 1;
+        self.counts.mad_ifc_traps += u64::from(mad[at::METHOD] == method::TRAP);
+        self.counts.mad_ifc_represses += u64::from(mad[at::METHOD] == method::TRAP_REPRESS);
+        self.controls.begin_mad_command(mad[at::CLASS]);
+        fabric.answer(self.port, origin, mad)
+    }
+}
+
+pub struct Hca {
+    pub card: Card,
+    pub config: pci::Config,
+    pub engine: Engine,
+    firmware: Box<dyn Firmware>,
+}
+
+impl Hca {
+    pub fn new(card: Card, port: End) -> Self {
+        let design = design(card.model);
+        Self {
+            card,
+            config: pci::Config::new(&design.pci),
+            engine: Engine {
+                port,
+                format: &design.format,
+                interrupts: pci::Interrupts::new(&design.pci),
+                memory: GuestMemory::default(),
+                counts: Counts::default(),
+                controls: controls::Controls::default(),
+                refusals: Vec::new(),
+                now: Duration::ZERO,
+                resources: Resources::default(),
+            },
+            firmware: (design.firmware)(card),
+        }
+    }
+
+    pub fn layout(&self) -> &'static pci::Layout {
+        &design(self.card.model).pci
+    }
+
+    pub fn reset(&mut self, fabric: &mut Fabric) {
+        self.firmware = (design(self.card.model).firmware)(self.card);
+        self.engine.reset(fabric);
+    }
+
+    /// Returns to the state before QEMU connected. The counts and the refusals stay.
     pub fn detach(&mut self, fabric: &mut Fabric) {
-        *self = Self {
-            counts: self.counts,
-            ..Self::new(self.port)
-        };
-        fabric.reset(self.port);
+        let old = std::mem::replace(self, Self::new(self.card, self.engine.port)).engine;
+        (self.engine.counts, self.engine.refusals) = (old.counts, old.refusals);
+        fabric.reset(old.port);
     }
 
-    fn command_offset(address: u64) -> Option<usize> {
-        let offset = usize::try_from(address.checked_sub(COMMAND)?).ok()?;
-        (offset <= COMMAND_SIZE - 4).then_some(offset)
+    pub fn read(&mut self, bar: u32, address: u64) -> u32 {
+        self.firmware.read(&self.engine, bar, address)
     }
 
-    pub fn read_register(&self, address: u64) -> u32 {
-        match Self::command_offset(address) {
-            Some(offset) => self.context.command.be32(offset),
-            None if address == EVENT_CAUSE => self.interrupts.cause,
-            None => 0,
-        }
+    pub fn write(&mut self, fabric: &mut Fabric, bar: u32, address: u64, value: u32) {
+        self.engine.now = fabric.now();
+        (self.firmware).write(&mut self.engine, fabric, bar, address, value);
     }
 
-    pub fn write_register(&mut self, fabric: &mut Fabric, address: u64, value: u32) {
-        match Self::command_offset(address) {
-            Some(offset) => {
-                self.context.command.put32(offset, value);
-                self.run_command(fabric);
-            }
-            None if address == EVENT_CAUSE_CLEAR => self.interrupts.cause &= !value,
-            None if address == RESET => self.reset(fabric),
-            None => {}
-        }
-    }
-
-    /// Takes one half of a doorbell. The second half rings it.
-    pub fn write_doorbell(&mut self, fabric: &mut Fabric, address: u64, low: u32) {
-        if address & 4 == 0 {
-            self.context.doorbell = low;
-            return;
-        }
-        let high = self.context.doorbell;
-        match address & 0xff8 {
-            SEND_DOORBELL => self.post_sends(fabric, low >> 8, high, low),
-            RECEIVE_DOORBELL => self.post_receives(low >> 8, high, low as u8),
-            CQ_DOORBELL => self.ring_cq(high & LOW_24, high >> 24, low),
-            EQ_DOORBELL => self.ring_eq(high & LOW_24, high >> 24, low),
-            _ => {}
-        }
+    pub fn port_changed(&mut self, fabric: &Fabric, change: PortChange) {
+        self.firmware.port_changed(&mut self.engine, fabric, change);
     }
 }

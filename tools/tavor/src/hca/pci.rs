@@ -3,47 +3,63 @@
 //! The PCI function: configuration space and interrupts.
 
 use crate::bytes::Fields;
-use crate::topology::TAVOR_DEVICE;
 use std::{fs::File, io::Write};
 
-pub const BAR_SIZE: u64 = 1 << 20;
 pub const CONFIG_SIZE: usize = 256;
-pub const MSIX_VECTORS: usize = 3;
 
 const MSIX_CAPABILITY: usize = 0x40;
-/// An EQ's interrupt number is this plus its MSI-X vector; lower numbers mean the pin.
-const FIRST_MSIX_INTERRUPT: u8 = 128;
 
 /// Command, cache line size, latency timer, interrupt line and MSI-X control. QEMU keeps the BARs itself.
 const WRITABLE: [usize; 6] = [0x04, 0x05, 0x0c, 0x0d, 0x3c, MSIX_CAPABILITY + 3];
 
+/// A 64-bit memory BAR.
+pub struct Bar {
+    pub index: u32,
+    pub size: u64,
+    pub prefetchable: bool,
+}
+
+/// How a model appears on the bus.
+pub struct Layout {
+    pub device: u16,
+    /// The class code and the revision.
+    pub class: u32,
+    pub bars: &'static [Bar],
+    /// How many MSI-X vectors there are.
+    pub vectors: u32,
+    /// Where their table and their pending bits are in BAR 0.
+    pub vector_table: u32,
+    pub pending_bits: u32,
+}
+
 pub struct Config([u8; CONFIG_SIZE]);
 
-impl Default for Config {
-    fn default() -> Self {
-        let id = (u32::from(TAVOR_DEVICE) << 16) | 0x15b3;
+impl Config {
+    pub fn new(layout: &Layout) -> Self {
+        let id = (u32::from(layout.device) << 16) | 0x15b3;
+        let bars = (layout.bars.iter()).map(|bar| {
+            (
+                0x10 + 4 * bar.index as usize,
+                0x4 | (u32::from(bar.prefetchable) << 3),
+            )
+        });
         let mut space = [0; CONFIG_SIZE];
-        // BAR 4 is left out: that hides the card's own memory, and keeps address vectors in the guest's.
-        for (at, word) in [
+        for (at, word) in bars.chain([
             (0x00, id),
             (0x04, 0x0010_0000), // There are capabilities.
-            (0x08, 0x0c06_00a1), // InfiniBand, revision A1.
-            (0x10, 0x4),         // BAR 0 is 64-bit.
-            (0x18, 0xc),         // BAR 2 is 64-bit and prefetchable.
+            (0x08, layout.class),
             (0x2c, id),
             (0x34, MSIX_CAPABILITY as u32),
             (0x3c, 0x100), // INTA.
-            (MSIX_CAPABILITY, ((MSIX_VECTORS as u32 - 1) << 16) | 0x11),
-            (MSIX_CAPABILITY + 4, 0x8_2000), // The table and the pending bits are in BAR 0.
-            (MSIX_CAPABILITY + 8, 0x8_2200),
-        ] {
+            (MSIX_CAPABILITY, ((layout.vectors - 1) << 16) | 0x11),
+            (MSIX_CAPABILITY + 4, layout.vector_table),
+            (MSIX_CAPABILITY + 8, layout.pending_bits),
+        ]) {
             space.put(at, &word.to_le_bytes());
         }
         Self(space)
     }
-}
 
-impl Config {
     pub fn read(&self, offset: usize, data: &mut [u8]) {
         data.iter_mut()
             .zip(self.0.iter().skip(offset))
@@ -85,22 +101,33 @@ impl Line {
     }
 }
 
-#[derive(Default)]
+/// How an EQ interrupts the host.
+#[derive(Clone, Copy)]
+pub enum Interrupt {
+    Pin,
+    Vector(usize),
+}
+
 pub struct Interrupts {
     pub pin: Line,
-    pub vectors: [Line; MSIX_VECTORS],
+    pub vectors: Vec<Line>,
     /// The EQs that are holding the pin, a bit each.
     pub(super) cause: u32,
 }
 
 impl Interrupts {
-    pub(super) fn raise(&mut self, interrupt: u8, eq: u32) {
-        match interrupt.checked_sub(FIRST_MSIX_INTERRUPT) {
-            Some(vector) => self
-                .vectors
-                .get_mut(usize::from(vector))
-                .map_or((), Line::raise),
-            None => {
+    pub fn new(layout: &Layout) -> Self {
+        Self {
+            pin: Line::default(),
+            vectors: (0..layout.vectors).map(|_| Line::default()).collect(),
+            cause: 0,
+        }
+    }
+
+    pub(super) fn raise(&mut self, interrupt: Interrupt, eq: u32) {
+        match interrupt {
+            Interrupt::Vector(vector) => self.vectors.get_mut(vector).map_or((), Line::raise),
+            Interrupt::Pin => {
                 self.cause |= 1 << (eq % 32);
                 self.pin.raise();
             }

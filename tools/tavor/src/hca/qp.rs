@@ -1,65 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Queue pairs: their context and their states.
+//! Queue pairs and their states.
 
 use super::memory::Pointer;
-use super::work::{Receive, Send};
-use super::{command::Failure, Hca};
-use crate::bytes::{merge, Fields, LOW_24};
-use std::{collections::VecDeque, ops::Range, time::Duration};
+use super::queue::Completion;
+use super::receive::{Receive, ReceiveRing};
+use super::{work::Send, Engine};
+use crate::fabric::Fabric;
+use std::{collections::VecDeque, time::Duration};
 
-/// The mailbox of a QP command: a mask of optional fields, then the context.
-pub type Parameters = [u8; 0x200];
-
-/// Offsets in [`Parameters`].
-pub mod at {
-    pub const STATE: usize = 8;
-    pub const TRANSPORT: usize = 9;
-    pub const MTU: usize = 16;
-    pub const REMOTE_QP: usize = 28;
-    pub const PORT: usize = 40;
-    pub const PKEY_INDEX: usize = 43;
-    pub const RNR_RETRIES: usize = 44;
-    pub const PATH_BITS: usize = 45;
-    pub const REMOTE_LID: usize = 46;
-    pub const ACK_TIMEOUT: usize = 48;
-    pub const ALTERNATE_PATH: usize = 72;
-    pub const PD: usize = 108;
-    pub const QUEUE_KEY: usize = 116;
-    pub const RETRIES: usize = 121;
-    pub const SEND_FLAGS: usize = 123;
-    pub const SEND_PSN: usize = 128;
-    pub const SEND_CQ: usize = 132;
-    pub const READ_DEPTH: usize = 153;
-    pub const REMOTE_RIGHTS: usize = 154;
-    pub const RECEIVE_PSN: usize = 156;
-    pub const RECEIVE_CQ: usize = 164;
-    pub const QKEY: usize = 176;
-}
-
-const fn span(at: usize, size: usize) -> Range<usize> {
-    at..at + size
-}
-
-/// For a bit of the optional mask, the bytes that it covers and the bits in them.
-const OPTIONAL: [(u8, Range<usize>, u8); 14] = [
-    (0, span(at::ALTERNATE_PATH, 32), 0xff),
-    (1, span(at::REMOTE_RIGHTS, 1), 0x80),
-    (3, span(at::REMOTE_RIGHTS, 1), 0x40),
-    (4, span(at::PKEY_INDEX, 1), 0xff),
-    (5, span(at::QKEY, 4), 0xff),
-    (6, span(at::RECEIVE_PSN, 1), 0xff),
-    (7, at::PATH_BITS..at::ACK_TIMEOUT, 0xff),
-    (7, at::ACK_TIMEOUT + 1..at::ALTERNATE_PATH, 0xff),
-    (8, span(at::RETRIES, 1), 0xe0),
-    (9, span(at::READ_DEPTH, 1), 0xe0),
-    (11, span(at::PORT, 1), 0xff),
-    (12, span(at::RETRIES, 1), 0x07),
-    (14, span(at::ACK_TIMEOUT, 1), 0xff),
-    (15, span(at::RNR_RETRIES, 1), 0xff),
-];
-
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// The value is the one that every model has in a QP's context.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
     Reset = 0,
     Init = 1,
@@ -74,16 +25,44 @@ pub enum State {
 pub enum Transport {
     Reliable,
     Datagram,
-    /// QP0 and QP1, whose sends are whole packets.
-    Raw,
+    /// QP0 and QP1.
+    Management,
+}
+
+/// What the engine needs of a QP's context.
+#[derive(Clone, Copy, Default)]
+pub struct Attributes {
+    pub pd: u32,
+    pub send_cq: u32,
+    pub receive_cq: u32,
+    pub pkey_index: u16,
+    pub qkey: u32,
+    /// The QP number that its datagrams carry in place of its own.
+    pub alias: Option<u32>,
+    /// IBA's code: 1 is 256 bytes, and 5 is 4096.
+    pub mtu: u8,
+    pub remote_qp: u32,
+    pub remote_lid: u16,
+    pub path_bits: u8,
+    pub ack_timeout: u8,
+    pub retries: u8,
+    pub rnr_retries: u8,
+    pub remote_read: bool,
+    pub remote_write: bool,
 }
 
 pub struct Qp {
-    pub context: Parameters,
     pub transport: Transport,
     pub state: State,
+    pub attributes: Attributes,
+    pub send_psn: u32,
+    pub receive_psn: u32,
     pub sends: VecDeque<Send>,
+    /// The completions of sends, each with the time at which the driver may have it.
+    pub unreported: VecDeque<(Duration, Completion)>,
     pub receives: VecDeque<Receive>,
+    /// Where more receives come from, on a card that has no doorbell for them.
+    pub receive_ring: Option<ReceiveRing>,
     /// When the first of `sends` was first tried in vain.
     pub stalled: Option<Duration>,
     /// Whether a request has come in.
@@ -91,28 +70,20 @@ pub struct Qp {
 }
 
 impl Qp {
-    fn new(context: &Parameters) -> Result<Self, Failure> {
-        let transport = match context[at::TRANSPORT] & 7 {
-            0 => Transport::Reliable,
-            3 => Transport::Datagram,
-            7 => Transport::Raw,
-            _ => return Err(Failure::BadParameter),
-        };
-        Ok(Self {
-            context: *context,
+    pub fn new(transport: Transport) -> Self {
+        Self {
             transport,
             state: State::Reset,
+            attributes: Attributes::default(),
+            send_psn: 0,
+            receive_psn: 0,
             sends: VecDeque::new(),
+            unreported: VecDeque::new(),
             receives: VecDeque::new(),
+            receive_ring: None,
             stalled: None,
             established: false,
-        })
-    }
-
-    pub fn parameters(&self) -> Parameters {
-        let mut parameters = self.context;
-        merge(&mut parameters[at::STATE], (self.state as u8) << 4, 0xf0);
-        parameters
+        }
     }
 
     pub fn can_receive(&self) -> bool {
@@ -122,68 +93,52 @@ impl Qp {
     pub fn pointer(&self, key: u32, address: u64) -> Pointer {
         Pointer {
             key,
-            pd: self.context.be24(at::PD),
+            pd: self.attributes.pd,
             address,
         }
     }
-
-    pub fn pkey_index(&self) -> u16 {
-        (self.context[at::PKEY_INDEX] & 0x7f).into()
-    }
-
-    /// Adds to the PSN at `at`.
-    pub fn advance_psn(&mut self, at: usize, packets: u32) {
-        let word = self.context.be32(at);
-        self.context
-            .put32(at, word & !LOW_24 | word.wrapping_add(packets) & LOW_24);
-    }
-
-    fn update(&mut self, to: State, new: &Parameters) {
-        let required: &[_] = match (self.state, to) {
-            (State::Init, State::ReadyToReceive) => {
-                &[(at::MTU, 1), (at::REMOTE_QP, 4), (at::RECEIVE_PSN, 4)]
-            }
-            (State::ReadyToReceive, State::ReadyToSend) => &[(at::SEND_PSN, 4)],
-            _ => &[],
-        };
-        for &(at, size) in required {
-            self.context.put(at, &new[span(at, size)]);
-        }
-        for (_, bytes, mask) in OPTIONAL
-            .into_iter()
-            .filter(|(bit, ..)| (new.be32(0) >> bit) & 1 != 0)
-        {
-            bytes.for_each(|at| merge(&mut self.context[at], new[at], mask));
-        }
-        self.state = to;
-    }
 }
 
-impl Hca {
-    /// Moves a QP to `to`, if it is in the state `from`. A QP in Reset has no context here.
-    pub(super) fn modify_qp(
-        &mut self,
-        number: u32,
-        from: Option<State>,
-        to: State,
-        new: &Parameters,
-    ) -> Result<(), Failure> {
-        let old = self
-            .context
-            .qps
-            .get(&number)
-            .map_or(State::Reset, |qp| qp.state);
-        if from.is_some_and(|from| from != old) {
-            return Err(Failure::WrongQpState);
-        }
-        let mut qp = self
-            .context
-            .qps
-            .remove(&number)
-            .map_or_else(|| Qp::new(new), Ok)?;
-        qp.update(to, new);
-        self.context.qps.insert(number, qp);
+impl Engine {
+    /// The engine has no entry for a QP in Reset: removing the entry is what resets a QP.
+    pub(super) fn qp_state(&self, number: u32) -> State {
+        (self.resources.qps.get(&number)).map_or(State::Reset, |qp| qp.state)
+    }
+
+    /// The number by which other nodes know a QP.
+    pub(super) fn wire_number(&self, number: u32) -> u32 {
+        let special = (0..).zip(self.resources.special);
+        let special = special.filter(|&(_, special)| special == Some(number));
+        (special.map(|(qp, _)| qp).next())
+            .or_else(|| self.resources.qps.get(&number)?.attributes.alias)
+            .unwrap_or(number)
+    }
+
+    /// Changes a QP's state, and runs or flushes what is queued on it.
+    pub(super) fn move_qp(&mut self, fabric: &mut Fabric, number: u32, to: State) {
+        self.set_state(number, to);
+        self.run_sends(fabric, number);
+    }
+
+    pub(super) fn fail_qp(&mut self, number: u32) {
+        self.set_state(number, State::Error);
         self.flush(number);
-        Ok(())
+    }
+
+    pub(super) fn set_state(&mut self, number: u32, state: State) {
+        if let Some(qp) = self.resources.qps.get_mut(&number) {
+            qp.state = state;
+        }
+    }
+
+    /// Fails whatever is queued on a QP whose state does not let it run.
+    pub(super) fn flush(&mut self, number: u32) {
+        let state = self.qp_state(number);
+        if matches!(state, State::SendError | State::Error) {
+            self.flush_sends(number);
+        }
+        if state == State::Error {
+            self.flush_receives(number);
+        }
     }
 }

@@ -2,50 +2,82 @@
 
 //! Event queues and completion queues.
 
-use super::memory::{Pointer, Right};
-use super::Hca;
-use crate::bytes::Fields;
+use super::memory::{Buffer, GuestMemory};
+use super::{pci::Interrupt, receive::Received, work::Syndrome, Engine};
+use crate::bytes::{Fields, LOW_24};
 use std::sync::atomic::{fence, Ordering};
 
-/// An entry of either kind of queue. Its last byte is zero once it belongs to the driver.
-pub type Entry = [u8; 32];
+/// An entry of either kind of queue. Its last byte says who owns it, and an event has its type in byte 1.
+pub type Entry = Vec<u8>;
 
-/// The context of either kind of queue, as the driver hands it over.
-pub type QueueContext = [u8; 64];
-
-pub mod event {
-    pub const COMPLETION: u8 = 0x00;
-    pub const COMMUNICATION_ESTABLISHED: u8 = 0x02;
-    pub const SEND_QUEUE_DRAINED: u8 = 0x03;
-    pub const CQ_ERROR: u8 = 0x04;
-    pub const PORT_CHANGE: u8 = 0x09;
-    pub const COMMAND: u8 = 0x0a;
-    pub const ACCESS_ERROR: u8 = 0x11;
+/// How a model writes its entries.
+pub struct Format {
+    /// The bit of an entry's last byte that is set on every second lap of the ring, if there is one.
+    pub owner_bit: u8,
+    pub completion: fn(&Completion) -> Entry,
+    pub event: fn(Event) -> Entry,
 }
 
-/// Doorbell commands.
-const ADVANCE: u32 = 1;
-const ARM: u32 = 2;
-const ARM_SOLICITED: u32 = 3;
-const SET_CONSUMER: u32 = 4;
+#[derive(Clone, Copy)]
+pub enum Completed {
+    Send { opcode: u8 },
+    Receive(Received),
+}
 
-struct Ring {
-    base: Pointer,
+#[derive(Clone, Copy)]
+pub struct Completion {
+    pub qp: u32,
+    /// The request's `id`.
+    pub id: u32,
+    pub of: Completed,
+    /// The length that it moved, or why it failed.
+    pub outcome: Result<usize, Syndrome>,
+}
+
+/// The events that the engine raises, each about a CQ or a QP. A model makes its own for commands and ports.
+#[derive(Clone, Copy)]
+pub enum Event {
+    Completion(u32),
+    /// The CQ, and 1 for an overrun or 2 for an access violation.
+    CqFailed(u32, u8),
+    Established(u32),
+    Drained(u32),
+    QpFailed(u32),
+    AccessError(u32),
+}
+
+impl Event {
+    /// The event's type, which is the same in every model, and the number of its queue.
+    pub fn parts(self) -> (u8, u32) {
+        match self {
+            Self::Completion(cq) => (0x00, cq),
+            Self::Established(qp) => (0x02, qp),
+            Self::Drained(qp) => (0x03, qp),
+            Self::CqFailed(cq, _) => (0x04, cq),
+            Self::QpFailed(qp) => (0x05, qp),
+            Self::AccessError(qp) => (0x11, qp),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+enum RingFault {
+    Overrun = 1,
+    AccessViolation = 2,
+}
+
+pub struct Ring {
+    buffer: Buffer,
     size: u32,
     producer: u32,
     consumer: u32,
 }
 
 impl Ring {
-    fn new(context: &QueueContext, pd_at: usize) -> Self {
-        let base = Pointer {
-            key: context.be32(28),
-            pd: context.be24(pd_at),
-            address: context.be64(4),
-        };
+    pub fn new(buffer: Buffer, log_entries: u8) -> Self {
         Self {
-            base,
-            size: 1 << (context[12] & 0x1f),
+            buffer,
+            size: 1 << log_entries.min(24),
             producer: 0,
             consumer: 0,
         }
@@ -55,185 +87,209 @@ impl Ring {
         self.producer.wrapping_sub(self.consumer)
     }
 
-    /// Takes the next slot, unless the ring is full.
-    fn produce(&mut self) -> Option<Pointer> {
-        let slot = self
-            .base
-            .offset(u64::from(self.producer % self.size) * size_of::<Entry>() as u64);
-        (self.used() < self.size).then(|| {
-            self.producer = self.producer.wrapping_add(1);
-            slot
-        })
+    /// The latest position, up to the producer's, whose bits in `mask` are those of `index`.
+    fn position(&self, index: u32, mask: u32) -> u32 {
+        self.producer
+            .wrapping_sub(self.producer.wrapping_sub(index) & mask)
     }
 
-    /// Moves the consumer to `index`, which the driver gives modulo the size.
-    fn consume_to(&mut self, index: u32) {
-        self.consumer = self
-            .producer
-            .wrapping_sub(self.producer.wrapping_sub(index) % self.size);
+    /// Writes an entry so that the driver, which may be polling, never sees half of it.
+    fn push(
+        &mut self,
+        memory: &GuestMemory,
+        format: &Format,
+        mut entry: Entry,
+    ) -> Result<(), RingFault> {
+        if self.used() >= self.size {
+            return Err(RingFault::Overrun);
+        }
+        let (last, offset) = (
+            entry.len() - 1,
+            u64::from(self.producer % self.size) * entry.len() as u64,
+        );
+        if self.producer & self.size != 0 {
+            entry[last] |= format.owner_bit;
+        }
+        self.producer = self.producer.wrapping_add(1);
+        let body = self.buffer.write(memory, offset, &entry[..last]);
+        fence(Ordering::Release);
+        body.and_then(|()| {
+            self.buffer
+                .write(memory, offset + last as u64, &entry[last..])
+        })
+        .ok_or(RingFault::AccessViolation)
+    }
+}
+
+/// How a driver says how far it has read.
+#[derive(Clone, Copy)]
+pub enum Consumed {
+    /// The low 24 bits of the count of entries.
+    Count(u32),
+    /// The place in the ring.
+    Slot(u32),
+    /// So many more entries.
+    More(u32),
+}
+
+impl Ring {
+    fn consume(&mut self, consumed: Consumed) {
+        self.consumer = match consumed {
+            Consumed::Count(count) => self.position(count, LOW_24),
+            Consumed::Slot(slot) => self.position(slot, self.size - 1),
+            Consumed::More(more) => self.consumer.wrapping_add(more),
+        };
     }
 }
 
 pub struct EventQueue {
     ring: Ring,
-    interrupt: u8,
+    interrupt: Interrupt,
     armed: bool,
 }
 
 impl EventQueue {
-    pub fn new(context: &QueueContext) -> Self {
+    pub fn new(ring: Ring, interrupt: Interrupt, armed: bool) -> Self {
         Self {
-            ring: Ring::new(context, 16),
-            interrupt: context[23],
-            armed: true,
+            ring,
+            interrupt,
+            armed,
         }
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Armed {
-    No,
+/// The completions for which a CQ is armed.
+#[derive(Clone, Copy)]
+pub enum Armed {
     ForSolicited,
     ForAny,
 }
 
 pub struct CompletionQueue {
     ring: Ring,
-    eq: u32,
-    armed: Armed,
-    /// The producer index after the last solicited or failed completion.
+    pub eq: u32,
+    /// The address of the word in which the driver counts the entries that it has read, if it does.
+    record: Option<u64>,
+    /// What raises an event, and the position after which it counts.
+    armed: Option<(Armed, u32)>,
+    /// The producer's position after the last solicited or failed completion.
     solicited: u32,
 }
 
 impl CompletionQueue {
-    pub fn new(context: &QueueContext) -> Self {
+    pub fn new(ring: Ring, eq: u32, record: Option<u64>) -> Self {
         Self {
-            ring: Ring::new(context, 24),
-            eq: context.be32(20),
-            armed: Armed::No,
+            ring,
+            eq,
+            record,
+            armed: None,
             solicited: 0,
         }
     }
 
+    pub fn consume(&mut self, consumed: Consumed) {
+        self.ring.consume(consumed);
+    }
+
     fn should_notify(&self) -> bool {
-        match self.armed {
-            Armed::No => false,
-            Armed::ForSolicited => {
-                (1..=self.ring.used()).contains(&self.solicited.wrapping_sub(self.ring.consumer))
+        self.armed.is_some_and(|(armed, from)| {
+            let unseen = self.ring.producer.wrapping_sub(from);
+            match armed {
+                Armed::ForSolicited => (1..=unseen).contains(&self.solicited.wrapping_sub(from)),
+                Armed::ForAny => unseen > 0,
             }
-            Armed::ForAny => self.ring.used() > 0,
-        }
+        })
     }
 }
 
-/// An event about the CQ or QP `number`.
-pub fn event_about(kind: u8, number: u32) -> Entry {
-    let mut entry = Entry::default();
-    entry[1] = kind;
-    entry.put32(4, number);
-    entry
-}
-
-impl Hca {
-    /// Writes an entry so that the driver, which may be polling, never sees half of it.
-    fn publish(&self, slot: Pointer, entry: &Entry) -> Option<()> {
-        let (body, owner) = entry.split_at(entry.len() - 1);
-        self.write(slot, body, Right::Local)?;
-        fence(Ordering::Release);
-        self.write(slot.offset(body.len() as u64), owner, Right::Local)
+impl Engine {
+    /// Sends the types of event in `mask` to an EQ, or to none.
+    pub(super) fn map_events(&mut self, mask: u64, eq: Option<u32>) {
+        for kind in (0..64).filter(|kind| (mask >> kind) & 1 != 0) {
+            match eq {
+                Some(eq) => self.resources.event_map.insert(kind, eq),
+                None => self.resources.event_map.remove(&kind),
+            };
+        }
     }
 
     /// Reports an event on the EQ to which the driver has mapped its type.
-    pub(super) fn report(&mut self, entry: &Entry) {
-        if let Some(&eq) = self.context.event_map.get(&entry[1]) {
+    pub(super) fn report(&mut self, entry: Entry) {
+        if let Some(&eq) = self.resources.event_map.get(&entry[1]) {
             self.push_event(eq, entry);
         }
     }
 
-    pub fn report_port_change(&mut self, active: bool) {
-        let mut entry = event_about(event::PORT_CHANGE, 0);
-        entry[3] = if active { 4 } else { 1 };
-        entry[12] = self.port.port << 4;
-        self.report(&entry);
+    pub(super) fn raise(&mut self, event: Event) {
+        self.report((self.format.event)(event));
     }
 
-    fn push_event(&mut self, number: u32, entry: &Entry) {
-        if let Some(slot) = self
-            .context
-            .eqs
-            .get_mut(&number)
-            .and_then(|eq| eq.ring.produce())
-        {
-            self.publish(slot, entry);
-            self.interrupt_if_due(number);
+    fn push_event(&mut self, number: u32, entry: Entry) {
+        let eq = self.resources.eqs.get_mut(&number);
+        if let Some(Err(fault)) = eq.map(|eq| eq.ring.push(&self.memory, self.format, entry)) {
+            self.refuse(format_args!("EQ {number:#x}: {fault:?}"));
         }
+        self.interrupt_if_due(number);
     }
 
-    /// Arming a queue that is not empty fires at once; the driver counts on that.
+    /// Arming a queue that is not empty fires at once; the drivers count on that.
     fn interrupt_if_due(&mut self, number: u32) {
-        if let Some(eq) = self
-            .context
-            .eqs
-            .get_mut(&number)
-            .filter(|eq| eq.armed && eq.ring.used() > 0)
-        {
+        let eq = self.resources.eqs.get_mut(&number);
+        if let Some(eq) = eq.filter(|eq| eq.armed && eq.ring.used() > 0) {
             eq.armed = false;
             self.interrupts.raise(eq.interrupt, number);
         }
     }
 
-    pub(super) fn ring_eq(&mut self, number: u32, command: u32, value: u32) {
-        match (self.context.eqs.get_mut(&number), command) {
-            (Some(eq), ARM) => eq.armed = true,
-            (Some(eq), SET_CONSUMER) => eq.ring.consume_to(value),
-            _ => return,
+    /// Takes an EQ's doorbell. An interrupt that was on its way may ring for an EQ that has gone.
+    pub(super) fn update_eq(&mut self, number: u32, consumed: Option<Consumed>, arm: bool) {
+        if let Some(eq) = self.resources.eqs.get_mut(&number) {
+            consumed.inspect(|&consumed| eq.ring.consume(consumed));
+            eq.armed |= arm;
         }
         self.interrupt_if_due(number);
     }
 
-    pub(super) fn push_completion(&mut self, number: u32, entry: &Entry, solicited: bool) {
-        let Some(cq) = self.context.cqs.get_mut(&number) else {
-            return;
+    pub(super) fn push_completion(&mut self, number: u32, completion: &Completion) {
+        let Some(cq) = self.resources.cqs.get_mut(&number) else {
+            return self.refuse(format_args!(
+                "a completion for CQ {number:#x}, which does not exist"
+            ));
         };
-        let slot = cq.ring.produce();
-        if solicited {
+        if let Some(record) = cq.record.and_then(|record| self.memory.load::<4>(record)) {
+            cq.consume(Consumed::Count(record.be24(0)));
+        }
+        let entry = (self.format.completion)(completion);
+        let pushed = cq.ring.push(&self.memory, self.format, entry);
+        let solicited = matches!(completion.of, Completed::Receive(received) if received.solicited);
+        if solicited || completion.outcome.is_err() {
             cq.solicited = cq.ring.producer;
         }
-        if slot.and_then(|slot| self.publish(slot, entry)).is_none() {
-            let (overrun, access_violation) = (1, 2);
-            let mut error = event_about(event::CQ_ERROR, number);
-            error[15] = if slot.is_none() {
-                overrun
-            } else {
-                access_violation
-            };
-            self.report(&error);
+        if let Err(fault) = pushed {
+            self.refuse(format_args!("CQ {number:#x}: {fault:?}"));
+            self.raise(Event::CqFailed(number, fault as u8));
         }
         self.notify_if_due(number);
     }
 
     fn notify_if_due(&mut self, number: u32) {
-        if let Some(cq) = self
-            .context
-            .cqs
-            .get_mut(&number)
-            .filter(|cq| cq.should_notify())
-        {
-            cq.armed = Armed::No;
+        let cq = self.resources.cqs.get_mut(&number);
+        if let Some(cq) = cq.filter(|cq| cq.should_notify()) {
+            cq.armed = None;
             let eq = cq.eq;
-            self.push_event(eq, &event_about(event::COMPLETION, number));
+            self.push_event(eq, (self.format.event)(Event::Completion(number)));
         }
     }
 
-    pub(super) fn ring_cq(&mut self, number: u32, command: u32, value: u32) {
-        match (self.context.cqs.get_mut(&number), command) {
-            (Some(cq), ADVANCE) => {
-                cq.ring.consumer = cq.ring.consumer.wrapping_add(value).wrapping_add(1)
-            }
-            (Some(cq), ARM) => cq.armed = Armed::ForAny,
-            (Some(cq), ARM_SOLICITED) => cq.armed = Armed::ForSolicited,
-            _ => return,
-        }
+    /// Asks for an event about the entries after the first `seen`, or else after those that the driver has consumed.
+    pub(super) fn arm_cq(&mut self, number: u32, armed: Armed, seen: Option<u32>) {
+        let Some(cq) = self.resources.cqs.get_mut(&number) else {
+            return self.refuse(format_args!(
+                "a doorbell for CQ {number:#x}, which does not exist"
+            ));
+        };
+        let from = seen.map_or(cq.ring.consumer, |seen| cq.ring.position(seen, LOW_24));
+        cq.armed = Some((armed, from));
         self.notify_if_due(number);
     }
 }

@@ -63,11 +63,12 @@ impl Default for Topology {
             tavors,
             one_subnet: true,
             notes: Notes::default(),
+            cards: Default::default(),
         };
         for node in tavors {
             topology.make_tavor(End { node, port: 1 });
         }
-        topology
+        topology.with_cards(Default::default())
     }
 }
 

@@ -3,9 +3,9 @@
 //! Chooses the CAs that the emulated HCAs replace.
 
 use super::notes::{Notes, Topic};
+use super::MELLANOX;
 use super::{cables, hops, subnet, Cable, End, Kind, LinkSpec, NodeSpec, Rate, Topology};
-use super::{MELLANOX, TAVOR_DEVICE};
-use crate::{Error, Result};
+use crate::{Card, Error, Result, HCAS};
 use std::cmp::Reverse;
 
 impl Topology {
@@ -55,6 +55,7 @@ impl Topology {
             nodes,
             links,
             tavors: [first, second],
+            cards: Default::default(),
             one_subnet: others == 0,
             notes,
         };
@@ -66,7 +67,27 @@ impl Topology {
                 port: cable.port,
             });
         }
-        Ok(topology)
+        Ok(topology.with_cards(Default::default()))
+    }
+
+    /// The same fabric with these cards as its HCAs. Each one's link runs at that card's rate.
+    #[must_use]
+    pub fn with_cards(mut self, cards: [Card; HCAS]) -> Self {
+        self.cards = cards;
+        let models = cards.map(|card| card.model);
+        let mut hcas: Vec<_> = self.tavors.into_iter().zip(models).collect();
+        // If a cable joins the two, the older card has the last word.
+        hcas.sort_by_key(|&(_, model)| Reverse(model as u8));
+        for (node, model) in hcas {
+            let spec = &mut self.nodes[node];
+            (spec.vendor, spec.device, spec.model) = (MELLANOX, model.device(), Some(model));
+            for link in &mut self.links {
+                if link.ends.contains(&End { node, port: 1 }) {
+                    link.rate = model.rate();
+                }
+            }
+        }
+        self
     }
 
     fn note_replacement(&mut self, hca: usize, cable: &Cable, cables: usize) {
@@ -89,15 +110,13 @@ impl Topology {
         }
     }
 
-    /// Gives a CA's port `card` to the guest, as port 1 and at a Tavor's rate.
+    /// Gives a CA's port `card` to the guest, as port 1.
     pub(super) fn make_tavor(&mut self, card: End) {
-        let spec = &mut self.nodes[card.node];
-        (spec.vendor, spec.device) = (MELLANOX, TAVOR_DEVICE);
-        spec.addresses.swap(1, card.port.into());
+        self.nodes[card.node].addresses.swap(1, card.port.into());
         for link in &mut self.links {
             for end in link.ends.iter_mut().filter(|end| end.node == card.node) {
                 if *end == card {
-                    (end.port, link.rate) = (1, Rate::default());
+                    end.port = 1;
                 } else if end.port == 1 {
                     end.port = card.port;
                 }

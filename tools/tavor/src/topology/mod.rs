@@ -16,7 +16,7 @@ mod source;
 mod tests;
 mod write;
 
-use crate::{Error, Result, HCAS};
+use crate::{Card, Error, Model, Result, HCAS};
 pub(crate) use cursor::hex;
 pub(crate) use rate::Rate;
 use serde::{Deserialize, Serialize};
@@ -70,6 +70,8 @@ pub(crate) struct NodeSpec {
     pub device: u16,
     pub description: String,
     pub enhanced_port0: bool,
+    /// `None` unless a guest drives the node.
+    pub model: Option<Model>,
     /// By port number. A switch uses only the first, and other nodes all but the first.
     pub addresses: Vec<Address>,
 }
@@ -88,6 +90,7 @@ impl NodeSpec {
             device: 0,
             description,
             enhanced_port0: false,
+            model: None,
             addresses: (0..=ports.into()).map(address).collect(),
         }
     }
@@ -117,6 +120,7 @@ pub struct Topology {
     pub(crate) tavors: [usize; HCAS],
     one_subnet: bool,
     notes: notes::Notes,
+    pub(crate) cards: [Card; HCAS],
 }
 
 impl Topology {

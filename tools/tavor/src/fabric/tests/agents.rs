@@ -19,13 +19,14 @@ fn counters(fabric: &mut Fabric, port: u8, clear: Option<u16>) -> Mad {
 #[test]
 fn a_port_becomes_active_only_by_way_of_armed() {
     let (mut fabric, port) = (powered(), end(TAVOR_1, 1));
+    fabric.packets();
     assert_eq!(fabric.edit_port(port, |info| info[32] = 4), 0x1c);
     assert_eq!(fabric.edit_port(port, |info| info[32] = 3), 0);
     assert!(fabric.next_event().is_none());
     assert_eq!(fabric.edit_port(port, |info| info[32] = 4), 0);
     assert!(matches!(
         fabric.next_event(),
-        Some((1, Event::PortChange { active: true }))
+        Some((1, Event::PortChange(crate::fabric::PortChange::Active)))
     ));
 }
 

@@ -102,7 +102,7 @@ impl Fabric {
         self.advance(self.now);
         let packet = |(hca, event)| match event {
             Event::Packet(packet) => Some((hca, packet)),
-            Event::PortChange { .. } => None,
+            Event::PortChange(_) => None,
         };
         std::iter::from_fn(|| self.next_event())
             .filter_map(packet)

@@ -2,11 +2,14 @@
 
 //! The paths that a healthy guest never takes, with a few lines of driver in its place.
 
-use super::command::{op, GO};
+use super::command::op;
 use super::qp::at;
-use super::work::{opcode, Syndrome};
+use super::work::opcode;
 use super::*;
-use crate::machine::Machine;
+use crate::bytes::Fields;
+use crate::hca::mailbox::{COMMAND, GO};
+use crate::hca::{work::Syndrome, Hca};
+use crate::{machine::Machine, Card};
 use std::time::Duration;
 
 const KEY: u32 = 0x20;
@@ -44,7 +47,7 @@ impl Pair {
     fn new() -> Self {
         let fabric = crate::fabric::tests::subnet();
         let mut pair = Self(Machine {
-            hcas: [0, 1].map(|hca| Hca::new(fabric.tavor(hca))),
+            hcas: [0, 1].map(|hca| Hca::new(Card::default(), fabric.tavor(hca))),
             fabric,
         });
         (0..2).for_each(|hca| pair.open(hca));
@@ -54,7 +57,11 @@ impl Pair {
     fn open(&mut self, hca: usize) {
         let file = tempfile::tempfile().unwrap();
         file.set_len(MEMORY).unwrap();
-        self.0.hcas[hca].memory.map(0, MEMORY, file, 0).unwrap();
+        self.0.hcas[hca]
+            .engine
+            .memory
+            .map(0, MEMORY, file, 0)
+            .unwrap();
         let (mut region, mut cq, mut qp) = ([0; 64], [0; 64], [0; 0x200]);
         region.put32(0, 0x3e00);
         region.put32(8, KEY);
@@ -98,18 +105,26 @@ impl Pair {
                 .step_by(4)
                 .zip([0, MAILBOX as u32, modifier, 0, 0, 0, GO | opcode])
         {
-            hcas[hca].write_register(fabric, address, word);
+            hcas[hca].write(fabric, REGISTERS, address, word);
         }
-        (hcas[hca].read_register(COMMAND + 24) >> 24) as u8
+        (hcas[hca].read(REGISTERS, COMMAND + 24) >> 24) as u8
     }
 
     fn store(&self, hca: usize, address: u64, bytes: &[u8]) {
-        self.0.hcas[hca].memory.write(address, bytes).unwrap();
+        self.0.hcas[hca]
+            .engine
+            .memory
+            .write(address, bytes)
+            .unwrap();
     }
 
     fn load<const N: usize>(&self, hca: usize, address: u64) -> [u8; N] {
         let mut bytes = [0; N];
-        self.0.hcas[hca].memory.read(address, &mut bytes).unwrap();
+        self.0.hcas[hca]
+            .engine
+            .memory
+            .read(address, &mut bytes)
+            .unwrap();
         bytes
     }
 
@@ -126,8 +141,8 @@ impl Pair {
             &[segment(0, 0, 8 << 32), segments.concat()].concat(),
         );
         let Machine { hcas, fabric } = &mut self.0;
-        hcas[hca].write_doorbell(fabric, doorbell, address | high);
-        hcas[hca].write_doorbell(fabric, doorbell + 4, (QP << 8) | low);
+        hcas[hca].write(fabric, DOORBELLS, doorbell, address | high);
+        hcas[hca].write(fabric, DOORBELLS, doorbell + 4, (QP << 8) | low);
         self.wait(0);
     }
 
@@ -229,6 +244,8 @@ fn bad_requests_fail_and_later_ones_are_flushed() {
         pair.send(opcode::SEND, &[]);
         assert_eq!(pair.completions(0), [syndrome as u8, FLUSHED]);
         assert_eq!(pair.completions(1), responder);
+        let expected = format!("HCA 0: a send on QP 0x40: {syndrome:?}");
+        assert!(pair.0.take_refusals().contains(&expected));
     }
 }
 
@@ -268,4 +285,49 @@ fn bad_commands_get_a_status() {
     ] {
         assert_eq!(pair.command(0, opcode, modifier, &[0; 256]), status);
     }
+    // Only the MAD that the firmware leaves to the host is no mistake of the driver's.
+    assert_eq!(pair.0.take_refusals().len(), 5);
+}
+
+#[test]
+fn a_cq_that_is_never_read_overruns() {
+    let mut pair = Pair::new();
+    (0..17).for_each(|_| pair.send(opcode::RDMA_WRITE, &[remote(0, 0)]));
+    assert_eq!(pair.0.take_refusals(), ["HCA 0: CQ 0x80: Overrun"]);
+}
+
+#[test]
+fn a_held_send_starts_when_it_is_let_go() {
+    let mut pair = Pair::new();
+    pair.receive(16);
+    pair.0.hcas[0].engine.controls.held.insert(QP);
+    pair.send(opcode::SEND, &[]);
+    pair.wait(100);
+    assert_eq!((pair.completions(0), pair.completions(1)), (vec![], vec![]));
+    pair.0.hcas[0].engine.controls.held.clear();
+    pair.wait(0);
+    assert_eq!(
+        (pair.completions(0), pair.completions(1)),
+        (vec![OK], vec![OK])
+    );
+}
+
+#[test]
+fn a_delayed_completion_follows_its_message_and_stays_before_a_failure() {
+    let mut pair = Pair::new();
+    pair.receive(16);
+    (pair.0.hcas[0].engine.controls.delays).insert(QP, Duration::from_secs(2));
+    pair.send(opcode::SEND, &[]);
+    let controls = &mut pair.0.hcas[0].engine.controls;
+    controls.delays.clear();
+    controls.failing.insert(QP);
+    pair.send(opcode::SEND, &[]);
+    pair.wait(1);
+    assert_eq!(
+        (pair.completions(0), pair.completions(1)),
+        (vec![], vec![OK])
+    );
+    pair.wait(1);
+    assert_eq!(pair.completions(0), [OK, Syndrome::LocalOperation as u8]);
+    assert_eq!(pair.0.take_refusals(), [""; 0]);
 }
