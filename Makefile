@@ -10,12 +10,13 @@ out := $(abspath $(BUILD))
 
 # These are the user's text, in which "$" is nothing special.
 override TOPOLOGY := $(value TOPOLOGY)
+override SCRIPT := $(value SCRIPT)
 override TESTS := $(value TESTS)
 override CASES := $(value CASES)
 override MINUTES := $(value MINUTES)
-export STACK TOPOLOGY TESTS CASES MINUTES
+export HCA SCRIPT STACK TOPOLOGY TESTS CASES MINUTES
 
-.PHONY: modules demo shell test test-compat test-slow test-debug soak fuzz bench profile lint clean help
+.PHONY: modules demo shell run test test-compat test-slow test-debug soak fuzz bench profile lint clean help
 .PHONY: deb install uninstall test-install doc rust-analyzer
 
 modules: ## Build build/modules/ib_core.ko and ib_umad.ko (the default)
@@ -35,6 +36,9 @@ demo: ## Bring up a subnet in a guest, and check each step
 
 shell: ## Give a prompt in that guest, with the subnet up
 	@scripts/in-env scripts/demo --shell
+
+run: ## Run SCRIPT with bash in that guest, and fail if it does
+	@scripts/in-env scripts/demo --run
 
 test: ## Run the cargo tests, and the guest tests on one stack
 	@scripts/in-env scripts/test
@@ -90,8 +94,10 @@ help: ## List the commands and their variables
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | awk -F '\t' '{ printf "  make %-14s %s\n", $$1, $$2 }'
 	@echo
 	@echo '  KDIR=DIR       make: use this prepared kernel build folder and the tools on PATH'
-	@echo '  STACK=NAME     demo, shell, test: rust (the default), c, rust-core or rust-umad'
-	@echo '  TOPOLOGY=FILE  demo, shell: emulate the fabric in this ibnetdiscover output'
+	@echo '  SCRIPT=FILE    run: the script'
+	@echo '  HCA=MODEL      demo, shell, run, soak: tavor (the default), mlx5 or mlx4; test: only that one'
+	@echo '  STACK=NAME     demo, shell, run, test: rust (the default), c, rust-core or rust-umad'
+	@echo '  TOPOLOGY=FILE  demo, shell, run: emulate the fabric in this ibnetdiscover output'
 	@echo '  TESTS=WORDS    test and test-*: run the tests whose names contain one of the words'
 	@echo '  MINUTES=N      soak: run for this long'
 	@echo '  CASES=NAMES    bench, profile: run these cases; with STACK, on that stack alone'

@@ -7,7 +7,7 @@ use crate::{machine, report::Results, Options};
 use harness::{Result, Stack};
 use serde::Serialize;
 use std::time::Instant;
-use system::Cluster;
+use system::{Cards, Cluster};
 use tavor::Topology;
 
 const COUNTED_ROUNDS: u32 = 3;
@@ -100,7 +100,8 @@ pub fn run(stack: Stack, options: &Options, results: &mut Results) -> Result<()>
 /// A fat tree under OpenSM, and the nanoseconds that it took to come up.
 fn bring_up(stack: Stack) -> Result<(Cluster, f64)> {
     let configs = vec![machine::config("bench-fabric", stack)?];
-    let mut cluster = Cluster::unmanaged(configs, &Topology::fat_tree(8, 4, 16)?)?;
+    let mut cluster =
+        Cluster::unmanaged(configs, Cards::default(), &Topology::fat_tree(8, 4, 16)?)?;
     // The first start of a program reads it from the host.
     let prepare = format!("{}; opensm --version", machine::COPY_CLIENT);
     cluster.on(0).sh(&prepare)?;

@@ -2,6 +2,7 @@
 
 //! Guests on an emulated fabric, with its subnet managers.
 
+use crate::card::{Cards, Driver};
 use harness::{bail, ensure, wait_for, Config, Context, Daemon, Fixture, Guest, Result, Stack};
 use std::fs;
 use tavor::{Emulator, NodeView, PortView, Snapshot, Topology};
@@ -20,35 +21,39 @@ force_log_flush TRUE
 log_file stdout
 ";
 
-/// Two Tavors, numbered 0 and 1, in one guest or in two.
+/// Where a guest's SMs look for partitions at each heavy sweep. Without the file there is only the default one.
+pub const PARTITIONS: &str = "/run/partitions.conf";
+
+/// Two HCAs, numbered 0 and 1, in one guest or in two.
 pub struct Cluster {
     /// The guests. They are dropped first, as QEMU cannot outlive its devices.
     pub guests: Vec<Guest>,
     /// The fabric.
     pub emu: Emulator,
+    cards: Cards,
     sms: [Option<Daemon>; 2],
     _sockets: TempDir,
 }
 
 impl Cluster {
-    /// One guest with both Tavors, and the subnet up under an SM on Tavor 0.
-    pub fn single(name: &str, topology: &Topology) -> Result<Self> {
-        Self::unmanaged(vec![Config::new(name)?], topology)?.managed()
+    /// One guest with both HCAs, and the subnet up under an SM on HCA 0.
+    pub fn single(name: &str, cards: Cards, topology: &Topology) -> Result<Self> {
+        Self::unmanaged(vec![Config::new(name)?], cards, topology)?.managed()
     }
 
-    /// Two guests with a Tavor each, and the subnet up under an SM on Tavor 0.
-    pub fn pair(name: &str, stacks: [Stack; 2]) -> Result<Self> {
+    /// Two guests with an HCA each, and the subnet up under an SM on HCA 0.
+    pub fn pair(name: &str, cards: Cards, stacks: [Stack; 2]) -> Result<Self> {
         let mut configs = Vec::new();
         for (hca, stack) in stacks.into_iter().enumerate() {
             let mut config = Config::new(&format!("{name}-{hca}"))?;
             config.stack = stack;
             configs.push(config);
         }
-        Self::unmanaged(configs, &Topology::default())?.managed()
+        Self::unmanaged(configs, cards, &Topology::default())?.managed()
     }
 
-    /// One or two guests with `ib_mthca` loaded, and no SM.
-    pub fn unmanaged(mut configs: Vec<Config>, topology: &Topology) -> Result<Self> {
+    /// One or two guests with their drivers loaded, and no SM.
+    pub fn unmanaged(mut configs: Vec<Config>, cards: Cards, topology: &Topology) -> Result<Self> {
         let sockets = tempfile::tempdir()?;
         let guests = configs.len();
         for hca in 0..2 {
@@ -57,7 +62,8 @@ impl Cluster {
         }
         let mut cluster = Self {
             guests: Vec::new(),
-            emu: Emulator::start(topology, sockets.path())?,
+            emu: cards.start(topology, sockets.path())?,
+            cards,
             sms: [None, None],
             _sockets: sockets,
         };
@@ -73,30 +79,26 @@ impl Cluster {
         Ok(self)
     }
 
-    /// Loads `ib_mthca` in every guest.
+    /// Loads the driver of each HCA, and waits for its device.
     pub fn load_drivers(&mut self) -> Result<()> {
-        let wanted = 2 / self.guests.len();
-        for guest in &mut self.guests {
-            // The driver gives the HCA 100 ms for its first interrupt, which a busy host can miss.
-            let missed = |guest: &mut Guest| {
-                harness::Result::<_>::Ok(guest.kernel_log()?.matches("NOP command failed").count())
-            };
-            wait_for("ib_mthca to probe", || {
-                let before = missed(guest)?;
-                let devices = guest.sh("modprobe ib_mthca; ls /sys/class/infiniband")?;
-                if devices.matches("mthca").count() == wanted {
-                    return Ok(Some(()));
-                }
-                let slow = missed(guest)? > before;
-                ensure!(slow, "ib_mthca did not probe:\n{}", guest.kernel_log()?);
-                guest.sh("rmmod ib_mthca")?;
-                Ok(None)
-            })?;
+        for hca in 0..2 {
+            let (driver, device) = (self.driver(hca), self.device(hca));
+            let siblings: Vec<_> = (hca..2)
+                .step_by(self.guests.len())
+                .filter(|&other| self.driver(other) == driver)
+                .map(|other| self.device(other))
+                .collect();
+            driver.load(self.on(hca), &siblings).context(device)?;
         }
         Ok(())
     }
 
-    /// Starts the first SM, on Tavor 0, and waits for the subnet.
+    /// Unloads an HCA's driver, and so removes every HCA of that model from its guest.
+    pub fn unload_driver(&mut self, hca: usize) -> Result<()> {
+        self.driver(hca).unload(self.on(hca))
+    }
+
+    /// Starts the first SM, on HCA 0, and waits for the subnet.
     pub fn bring_up(&mut self, settings: &str) -> Result<()> {
         self.start_sm(0, settings)?;
         // A large fabric takes long, so wait for as long as the SM keeps sending.
@@ -120,7 +122,7 @@ impl Cluster {
         self.emu.snapshot().nodes.iter().map(node).sum()
     }
 
-    /// Starts OpenSM on a Tavor, with more lines for its configuration file.
+    /// Starts OpenSM on an HCA, with more lines for its configuration file.
     pub fn start_sm(&mut self, hca: usize, settings: &str) -> Result<()> {
         self.configure_sm(hca, settings)?;
         let script = format!(
@@ -135,27 +137,27 @@ impl Cluster {
     /// Writes an SM's configuration file, which it reads again on SIGHUP.
     pub fn configure_sm(&mut self, hca: usize, settings: &str) -> Result<()> {
         let file = self.on(hca).logs().join(format!("opensm{hca}.conf"));
-        let text = format!("{SM_SETTINGS}dump_files_dir /run/sm{hca}\n{settings}\n");
+        let text = format!("{SM_SETTINGS}dump_files_dir /run/sm{hca}\npartition_config_file {PARTITIONS}\n{settings}\n");
         Ok(fs::write(file, text)?)
     }
 
-    /// The SM that runs on a Tavor.
+    /// The SM that runs on an HCA.
     pub fn sm(&self, hca: usize) -> Result<&Daemon> {
         self.sms[hca].as_ref().context("no SM runs there")
     }
 
-    /// Ends the SM on a Tavor with a signal, such as `TERM`.
+    /// Ends the SM on an HCA with a signal, such as `TERM`.
     pub fn stop_sm(&mut self, hca: usize, signal: &str) -> Result<()> {
         let sm = self.sms[hca].take().context("no SM runs there")?;
         self.on(hca).run(&format!("kill -{signal} {}", sm.pid))?;
         self.on(hca).join(&sm)
     }
 
-    /// Waits until every cabled port is active under the SM on this Tavor, and the SA answers the other.
+    /// Waits until every cabled port is active under the SM on this HCA, and the SA answers the other.
     pub fn wait_for_master(&mut self, hca: usize) -> Result<()> {
-        wait_for(&format!("a subnet under the SM on Tavor {hca}"), || {
+        wait_for(&format!("a subnet under the SM on HCA {hca}"), || {
             let fabric = self.emu.snapshot();
-            Ok(is_managed_by(&fabric, tavor_port(&fabric, hca).lid).then_some(()))
+            Ok(is_managed_by(&fabric, hca_port(&fabric, hca).lid).then_some(()))
         })?;
         let (other, lid) = (1 - hca, self.lid(hca));
         let query = format!("saquery -C {} -t 3000 NR {lid}", self.device(other));
@@ -164,40 +166,50 @@ impl Cluster {
             .map(drop)
     }
 
-    /// The guest that has this Tavor.
+    /// The guest that has this HCA.
     pub fn on(&mut self, hca: usize) -> &mut Guest {
         let index = hca % self.guests.len();
         &mut self.guests[index]
     }
 
-    /// A Tavor's name in its guest.
+    /// An HCA's name in its guest.
     pub fn device(&self, hca: usize) -> String {
-        format!("mthca{}", hca / self.guests.len())
+        let prefix = self.driver(hca).prefix;
+        let earlier = (0..hca).filter(|&other| {
+            other % self.guests.len() == hca % self.guests.len()
+                && self.driver(other).prefix == prefix
+        });
+        format!("{prefix}{}", earlier.count())
     }
 
-    /// A Tavor's port, as the fabric has it.
+    /// The driver of an HCA.
+    pub fn driver(&self, hca: usize) -> &'static Driver {
+        self.cards.driver(hca)
+    }
+
+    /// An HCA's port, as the fabric has it.
     pub fn port(&self, hca: usize) -> PortView {
-        *tavor_port(&self.emu.snapshot(), hca)
+        *hca_port(&self.emu.snapshot(), hca)
     }
 
-    /// A Tavor's LID.
+    /// An HCA's LID.
     pub fn lid(&self, hca: usize) -> u16 {
         self.port(hca).lid
     }
 
-    /// The command line that runs a diagnostic, such as `ibroute 3`, from a Tavor.
+    /// The command line that runs a diagnostic, such as `ibroute 3`, from an HCA.
     pub fn diag_command(&self, hca: usize, command: &str) -> String {
         let (tool, rest) = command.split_once(' ').unwrap_or((command, ""));
         format!("{tool} -C {} -t 60000 {rest}", self.device(hca))
     }
 
-    /// Runs a diagnostic from a Tavor, and returns its output.
+    /// Runs a diagnostic from an HCA, and returns its output.
     pub fn diag(&mut self, hca: usize, command: &str) -> Result<String> {
         let command = self.diag_command(hca, command);
         self.on(hca).sh(&command)
     }
 
-    /// One of our core's counters for a Tavor's port. The C core has none.
+    /// One of our core's counters for an HCA's port. The C core has none.
     pub fn counter(&mut self, hca: usize, name: &str) -> Result<Option<u64>> {
         if !self.on(hca).stack().rust_core() {
             return Ok(None);
@@ -229,7 +241,14 @@ impl Fixture for Cluster {
     fn check(&mut self) -> Result<()> {
         self.emu.clear_faults();
         self.emu.stop_recording();
-        self.guests.iter_mut().try_for_each(Guest::check)
+        self.guests.iter_mut().try_for_each(Guest::check)?;
+        let refusals = self.emu.take_refusals();
+        ensure!(
+            refusals.is_empty(),
+            "an HCA refused:\n{}",
+            refusals.join("\n")
+        );
+        Ok(())
     }
 
     fn find_leaks(&mut self) -> Option<Result<()>> {
@@ -237,9 +256,9 @@ impl Fixture for Cluster {
     }
 }
 
-fn tavor_port(fabric: &Snapshot, hca: usize) -> &PortView {
+fn hca_port(fabric: &Snapshot, hca: usize) -> &PortView {
     let node = fabric.nodes.iter().find(|node| node.tavor == Some(hca));
-    &node.expect("every fabric has both Tavors").ports[0]
+    &node.expect("every fabric has both HCAs").ports[0]
 }
 
 fn is_managed_by(fabric: &Snapshot, sm_lid: u16) -> bool {
@@ -248,6 +267,6 @@ fn is_managed_by(fabric: &Snapshot, sm_lid: u16) -> bool {
     };
     let mut ports = fabric.nodes.iter().flat_map(|node| &node.ports);
     let settled = ports.all(|port| port.number == 0 || matches!(port.state, 1 | ACTIVE));
-    let tavors_active = (0..2).all(|hca| tavor_port(fabric, hca).state == ACTIVE);
-    settled && tavors_active && fabric.nodes.iter().all(addressed)
+    let hcas_active = (0..2).all(|hca| hca_port(fabric, hca).state == ACTIVE);
+    settled && hcas_active && fabric.nodes.iter().all(addressed)
 }

@@ -4,7 +4,7 @@
 
 use crate::{
     checks::{self, Capture, MADCTL},
-    Cluster,
+    Cards, Cluster,
 };
 use harness::{ensure, Config, Fixture, Result};
 use std::{
@@ -16,14 +16,15 @@ use std::{
 use tavor::{Record, Topology};
 
 /// Runs every step, and stops at the first that fails.
-pub fn run(topology: &Topology) -> Result<()> {
+pub fn run(cards: Cards, topology: &Topology) -> Result<()> {
     let config = Config::new("demo")?;
     let logs = config.logs();
-    let c = &mut boot(config, topology)?;
+    let c = &mut boot(config, cards, topology)?;
     let has_madctl = c.on(0).stack().rust_core();
     let capture = has_madctl.then(|| Capture::start(c)).transpose()?;
     manage(c)?;
-    step("ibstat shows the ports of ib_mthca", || ports(c))?;
+    let devices = format!("{} and {}", c.device(0), c.device(1));
+    step(&format!("ibstat shows the ports of {devices}"), || ports(c))?;
     step("ibnetdiscover walks the fabric", || discover(c))?;
     step("saquery fetches the node table from the other HCA", || {
         nodes(c)
@@ -32,7 +33,12 @@ pub fn run(topology: &Topology) -> Result<()> {
         ports_and_links(c)
     })?;
     step("perfquery reads the other HCA's counters", || counters(c))?;
-    step("A Tavor raises a trap with source LID 0", || trap(c))?;
+    let title = if c.driver(1).host_sends_traps {
+        "raises a trap with source LID 0"
+    } else {
+        "sends the SM a trap"
+    };
+    step(&format!("{} {title}", c.device(1)), || trap(c))?;
     let srp = step("ibsrpdm finds an SRP target on the other HCA", || {
         srp_target(c)
     })?;
@@ -55,13 +61,13 @@ pub fn run(topology: &Topology) -> Result<()> {
 }
 
 /// Brings the subnet up, and joins the terminal to a shell in the guest until that exits.
-pub fn shell(topology: &Topology) -> Result<()> {
+pub fn shell(cards: Cards, topology: &Topology) -> Result<()> {
     let mut config = Config::new("shell")?;
     let terminal = "-chardev stdio,id=terminal,signal=off -device virtconsole,chardev=terminal";
     config.qemu_args.extend(terminal.split(' ').map(Into::into));
-    let mut c = boot(config, topology)?;
+    let mut c = boot(config, cards, topology)?;
     manage(&mut c)?;
-    println!("OpenSM runs on mthca0. Try ibstat, iblinkinfo, madctl or \"saquery -C mthca1\". /out is kept; \"exit\" ends.");
+    println!("OpenSM runs on {}. Try ibstat, iblinkinfo, madctl or \"saquery -C {}\". /out is kept; \"exit\" ends.", c.device(0), c.device(1));
     let term = harness::quote(&std::env::var("TERM").unwrap_or("vt100".into()));
     let script = format!(
         "PATH=$PATH:/src/build/cargo/debug PS1='guest:\\w# ' TERM={term} setsid -wc bash --norc -i <>/dev/hvc0 >&0 2>&0 || true
@@ -72,14 +78,21 @@ pub fn shell(topology: &Topology) -> Result<()> {
     guest.wait_for_power_off().map(drop)
 }
 
-fn boot(config: Config, topology: &Topology) -> Result<Cluster> {
+fn boot(config: Config, cards: Cards, topology: &Topology) -> Result<Cluster> {
     let stack = config.stack;
-    step("Linux boots with two emulated Tavor HCAs", || {
-        let mut c = Cluster::unmanaged(vec![config], topology)?;
+    let title = match [0, 1].map(|hca| cards.driver(hca).card) {
+        [first, second] if first == second => format!("two emulated {first} HCAs"),
+        [first, second] => format!("an emulated {first} and an emulated {second}"),
+    };
+    step(&format!("Linux boots with {title}"), || {
+        let mut c = Cluster::unmanaged(vec![config], cards, topology)?;
         let release = c.on(0).read("/proc/sys/kernel/osrelease")?;
         let whose = |ours| if ours { "Rust" } else { "stock" };
         let (core, umad) = (whose(stack.rust_core()), whose(stack.rust_umad()));
-        let text = format!("Linux {release}: {core} ib_core, {umad} ib_umad, stock ib_mthca");
+        let mut drivers = [0, 1].map(|hca| c.driver(hca).modules).to_vec();
+        drivers.dedup();
+        let drivers = drivers.concat().join(", ");
+        let text = format!("Linux {release}: {core} ib_core, {umad} ib_umad, stock {drivers}");
         Ok(Shown(text, c))
     })
 }
@@ -202,6 +215,11 @@ fn trap(c: &mut Cluster) -> Result<Shown> {
     let mut lines: String = trap.copies.iter().map(|copy| line("Trap", copy)).collect();
     lines += &line("TrapRepress", &trap.repress);
     let who = match trap.seen_by_driver {
+        _ if !c.driver(1).host_sends_traps => {
+            lines +=
+                "Left out: a trap with source LID 0. This card has none, as it sends its own.\n";
+            "the card"
+        }
         0 => "the core, not the driver,",
         _ => "the driver",
     };
@@ -260,7 +278,11 @@ fn srp_disk(c: &mut Cluster, srp: checks::Srp) -> Result<Shown> {
 }
 
 fn inspect(c: &mut Cluster) -> Result<Shown> {
-    let mut show = |object| c.on(0).sh(&format!("{MADCTL} {object} show --link mthca0"));
+    let device = c.device(0);
+    let mut show = |object| {
+        c.on(0)
+            .sh(&format!("{MADCTL} {object} show --link {device}"))
+    };
     let agents = matching(&show("agent")?, &["class sa ", "class sm-dr "]);
     let counters = matching(&show("stat")?, &["send_queue"]);
     let is_sa = |line: &str| line.contains("class sa ") && line.contains("GetTable");

@@ -59,7 +59,7 @@ impl Mad {
         self.with(32, &[0xff; 4])
     }
 
-    /// Puts it in a Tavor's receive queue.
+    /// Puts it in an HCA's receive queue.
     pub fn inject(&self, c: &Cluster, hca: usize, qp: u32, slid: u16) -> Result<()> {
         let bytes = self.bytes.clone();
         Ok(c.emu.inject(hca, Injection { qp, slid, bytes })?)

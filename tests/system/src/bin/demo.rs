@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `make demo` and `make shell`.
+//! `make demo`, `make shell` and `make run`.
 
 use harness::{bail, Context, Result, Stack};
 use std::{env, fs, process::ExitCode};
-use system::demo;
+use system::{demo, script::Script, Cards};
 use tavor::Topology;
 
 fn topology() -> Result<Topology> {
@@ -21,18 +21,23 @@ fn topology() -> Result<Topology> {
     topology
 }
 
-fn run() -> Result<()> {
+fn run() -> Result<u8> {
     Stack::from_env()?;
+    let cards = Cards::from_env()?.unwrap_or_default();
     let topology = topology()?;
-    match env::args().nth(1).as_deref() {
-        None => demo::run(&topology),
-        Some("--shell") => demo::shell(&topology),
-        Some("--check") => Ok(()),
-        Some(_) => bail!("usage: demo [--shell | --check]"),
+    let words: Vec<_> = env::args().skip(1).collect();
+    match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        [] => demo::run(cards, &topology)?,
+        ["--shell"] => demo::shell(cards, &topology)?,
+        ["--run"] => return Script::from_env()?.run(cards, &topology),
+        ["--check", "--run"] => drop(Script::from_env()?),
+        ["--check"] | ["--check", "--shell"] => {}
+        _ => bail!("usage: demo [--check] [--shell | --run]"),
     }
+    Ok(0)
 }
 
 fn main() -> ExitCode {
     let result = run().inspect_err(|error| eprintln!("ib-mad-rs: {error:#}"));
-    ExitCode::from(u8::from(result.is_err()))
+    ExitCode::from(result.unwrap_or(1))
 }

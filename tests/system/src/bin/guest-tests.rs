@@ -2,91 +2,158 @@
 
 //! `guest-tests [--skip WORD]... [GROUP]...` runs groups of guest tests, two at a time, on the stack
 //! that `STACK` names. The default is the groups of `make test`. `TESTS` selects among their tests.
+//!
+//! A group such as `fabric` runs on each model of HCA, or on the one that `HCA` names, and is then
+//! called `mlx4-fabric`, say. That name can be given too.
 
-use harness::{bail, run_guest_binary, Config, Result, Runner, Stack};
+use harness::{ensure, run_guest_binary, Config, Result, Runner, Stack};
 use std::{
     process::ExitCode,
     sync::atomic::{AtomicUsize, Ordering},
     thread,
 };
-use system::{cases, Cluster};
+use system::{cases, Cards, Cluster};
 use tavor::Topology;
 
+/// The longest come first, so that both lanes end at about the same time.
 const DEFAULT: [&str; 7] = [
     "conformance",
-    "drivers",
-    "fabric",
     "events",
     "pair",
     "unmanaged",
+    "fabric",
     "large",
+    "drivers",
 ];
 
-const OTHERS: [&str; 5] = ["mixed", "storms", "connections", "limits", "injection"];
+const OTHERS: [&str; 6] = [
+    "models",
+    "mixed",
+    "storms",
+    "connections",
+    "limits",
+    "injection",
+];
+/// The groups that run on each model.
+const PER_MODEL: [&str; 6] = ["fabric", "events", "pair", "unmanaged", "large", "mixed"];
+/// Of those, the ones in which a model's two variants change places.
+const SWAPPED: [&str; 2] = ["events", "pair"];
 const CONFORMANCE: &str = "/src/build/cargo/debug/conformance";
 
-fn run_group(runner: &mut Runner, group: &str, stack: Stack) -> Result<()> {
+/// Tests that share a boot.
+struct Group {
+    /// What its tests and logs are called.
+    name: String,
+    /// That name without the model.
+    kind: String,
+    cards: Cards,
+}
+
+/// The groups that a word of the command line stands for.
+fn expand(word: &str) -> Result<Vec<Group>> {
+    let kind = word.rsplit('-').next().unwrap_or(word);
+    let group = |name, cards| Group {
+        name,
+        kind: kind.into(),
+        cards,
+    };
+    let chosen = Cards::from_env()?;
+    if !PER_MODEL.contains(&kind) {
+        let known = DEFAULT.contains(&word) || OTHERS.contains(&word);
+        ensure!(
+            known,
+            "there is no group {word:?}, only {DEFAULT:?} and {OTHERS:?}"
+        );
+        let is_wanted = kind != "models" || chosen.is_none();
+        return Ok(Vec::from_iter(
+            is_wanted.then(|| group(word.into(), Cards::two_models())),
+        ));
+    }
+    let all = chosen.map_or(Cards::each_model(), |cards| vec![cards]);
+    let groups = all.into_iter().map(|cards| {
+        let varied = cards.varied(usize::from(!SWAPPED.contains(&kind)));
+        group(format!("{}-{kind}", cards.name()), varied)
+    });
+    Ok(groups
+        .filter(|group| word == kind || word == group.name)
+        .collect())
+}
+
+fn run_group(runner: &mut Runner, Group { name, kind, cards }: &Group, stack: Stack) {
+    let (group, cards) = (name.as_str(), *cards);
     let guest = || Config::new(group)?.boot();
     let steady = || Config::new(group)?.with_steady_clock().boot();
     let default = Topology::default();
-    let unmanaged = || Cluster::unmanaged(vec![Config::new(group)?], &default);
-    match group {
+    let single = || Cluster::single(group, cards, &default);
+    let unmanaged = || Cluster::unmanaged(vec![Config::new(group)?], cards, &default);
+    match kind.as_str() {
         "conformance" => run_guest_binary(runner, group, CONFORMANCE, guest),
         "limits" | "injection" if stack != Stack::Rust => {}
         "storms" | "limits" | "injection" => run_guest_binary(runner, group, CONFORMANCE, steady),
         "connections" => runner.group(group, steady, cases::CONNECTIONS),
         "drivers" => runner.group(group, guest, cases::DRIVERS),
         "fabric" => {
-            let core: &[_] = if stack.rust_core() {
-                cases::RUST_CORE
-            } else {
-                &[]
-            };
-            let tests = [cases::SINGLE, core].concat();
-            runner.group(group, || Cluster::single(group, &default), &tests);
+            let (host_traps, ours) = (cards.driver(1).host_sends_traps, stack.rust_core());
+            let lists = [
+                (cases::SINGLE, true),
+                (cases::HOST_TRAPS, host_traps),
+                (cases::HOST_TRAPS_ON_RUST_CORE, host_traps && ours),
+                (cases::RUST_CORE, ours),
+            ];
+            let lists = lists.into_iter().filter(|&(_, applies)| applies);
+            let tests: Vec<_> = lists.flat_map(|(list, _)| list).copied().collect();
+            runner.group(group, single, &tests);
         }
-        "events" => runner.group(group, || Cluster::single(group, &default), cases::EVENTS),
-        "pair" => runner.group(group, || Cluster::pair(group, [stack; 2]), cases::PAIR),
+        "events" => runner.group(group, single, cases::EVENTS),
+        "models" => runner.group(group, single, cases::MODELS),
+        "pair" => runner.group(
+            group,
+            || Cluster::pair(group, cards, [stack; 2]),
+            cases::PAIR,
+        ),
         "mixed" => runner.group(
             group,
-            || Cluster::pair(group, [stack, Stack::C]),
+            || Cluster::pair(group, cards, [stack, Stack::C]),
             &[cases::MIXED, cases::PAIR].concat(),
         ),
         "unmanaged" => runner.group(group, unmanaged, cases::UNMANAGED),
         "large" => runner.group(
             group,
-            || Cluster::single(group, &cases::large_fabric()?),
+            || Cluster::single(group, cards, &cases::large_fabric()?),
             cases::LARGE,
         ),
-        _ => bail!("there is no group {group:?}, only {DEFAULT:?} and {OTHERS:?}"),
+        _ => unreachable!("{kind} is listed, but has no tests"),
     }
-    Ok(())
 }
 
 fn main() -> Result<ExitCode> {
     let stack = Stack::from_env()?;
     let mut args = pico_args::Arguments::from_env();
     let skipped: Vec<String> = args.values_from_str("--skip")?;
-    let mut groups = Vec::new();
+    let mut words = Vec::new();
     while let Some(group) = args.opt_free_from_str::<String>()? {
-        groups.push(group);
+        words.push(group);
     }
-    if groups.is_empty() {
-        groups.extend(DEFAULT.iter().map(ToString::to_string));
+    if words.is_empty() {
+        words.extend(DEFAULT.iter().map(ToString::to_string));
+    }
+    let mut groups = Vec::new();
+    for word in words {
+        groups.extend(expand(&word)?);
     }
 
     let next = AtomicUsize::new(0);
-    let lane = || -> Result<Runner> {
+    let lane = || {
         let mut runner = Runner::from_env().skipping(&skipped);
         while let Some(group) = groups.get(next.fetch_add(1, Ordering::Relaxed)) {
-            run_group(&mut runner, group, stack)?;
+            run_group(&mut runner, group, stack);
         }
-        Ok(runner)
+        runner
     };
     thread::scope(|scope| {
         let second = scope.spawn(lane);
-        let mut runner = lane()?;
-        runner.merge(second.join().expect("a runner catches its tests' panics")?);
+        let mut runner = lane();
+        runner.merge(second.join().expect("a runner catches its tests' panics"));
         Ok(runner.finish())
     })
 }

@@ -9,7 +9,7 @@ use std::{
     env,
     time::{Duration, Instant},
 };
-use system::{cases, checks, Cluster};
+use system::{cases, checks, Cards, Cluster};
 use tavor::{Action, Fault, Filter, Topology};
 
 /// How much the kernel may grow between the end of the first round and that of the last.
@@ -144,7 +144,11 @@ fn main() -> Result<()> {
     let minutes = env::args().nth(1).and_then(|word| word.parse::<u64>().ok());
     let length = Duration::from_secs(60 * minutes.context("usage: soak MINUTES")?);
     let mut soak = Soak {
-        c: Cluster::single("soak", &Topology::default())?,
+        c: Cluster::single(
+            "soak",
+            Cards::from_env()?.unwrap_or_default(),
+            &Topology::default(),
+        )?,
         clients: Vec::new(),
         operations: BTreeMap::new(),
         faults: BTreeMap::new(),

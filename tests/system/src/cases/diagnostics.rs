@@ -26,7 +26,7 @@ pub fn perfquery(c: &mut Cluster) -> Result<()> {
     (0..2).try_for_each(|hca| checks::perfquery(c, hca).map(drop))
 }
 
-/// Starts `ibping`'s server on a Tavor, and waits until the other gets an answer from it.
+/// Starts `ibping`'s server on an HCA, and waits until the other gets an answer from it.
 pub fn ping_server(c: &mut Cluster, hca: usize) -> Result<Daemon> {
     let serve = format!("exec ibping -C {} -S", c.device(hca));
     let server = c.on(hca).spawn("ibping", &serve)?;
@@ -53,12 +53,12 @@ pub fn ibping(c: &mut Cluster) -> Result<()> {
     Ok(())
 }
 
-/// The switch that a Tavor is cabled to, and its port.
+/// The switch that an HCA is cabled to, and its port.
 pub fn uplink(c: &Cluster, hca: usize) -> Result<(NodeView, PortId)> {
-    let (fabric, tavor) = (c.emu.snapshot(), c.emu.tavor(hca));
-    let link = fabric.links.iter().find(|link| link.ends.contains(&tavor));
-    let far = link.and_then(|link| link.ends.into_iter().find(|&end| end != tavor));
-    let far = far.context("the Tavor has no cable")?;
+    let (fabric, near) = (c.emu.snapshot(), c.emu.tavor(hca));
+    let link = fabric.links.iter().find(|link| link.ends.contains(&near));
+    let far = link.and_then(|link| link.ends.into_iter().find(|&end| end != near));
+    let far = far.context("the HCA has no cable")?;
     let switch = switches(&fabric).find(|node| node.guid == far.node);
     Ok((switch.context("its cable leads to no switch")?.clone(), far))
 }
@@ -101,10 +101,10 @@ pub fn iblinkinfo_of_one_switch(c: &mut Cluster) -> Result<()> {
 }
 
 pub fn smpquery_by_a_combined_route(c: &mut Cluster) -> Result<()> {
-    // By LID to the far switch, then one directed hop: to a passive node, and into the other Tavor's core.
-    let (switch, to_tavor) = uplink(c, 0)?;
+    // By LID to the far switch, then one directed hop: to a passive node, and into the other HCA's core.
+    let (switch, to_hca) = uplink(c, 0)?;
     let fabric = c.emu.snapshot();
-    for port in [to_tavor.port + 1, to_tavor.port] {
+    for port in [to_hca.port + 1, to_hca.port] {
         let near = PortId {
             node: switch.guid,
             port,
@@ -127,7 +127,7 @@ pub fn sminfo_at_zero_hops_and_by_lid(c: &mut Cluster) -> Result<()> {
     for (hca, command) in [(0, "sminfo -D 0"), (0, "sminfo"), (1, "sminfo")] {
         let text = c.diag(hca, command)?;
         let right = text.contains(&guid) && text.contains("SMINFO_MASTER");
-        ensure!(right, "`{command}` on Tavor {hca}: {text}");
+        ensure!(right, "`{command}` on HCA {hca}: {text}");
     }
     Ok(())
 }

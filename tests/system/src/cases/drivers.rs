@@ -27,7 +27,7 @@ pub fn the_c_mad_layer_is_only_in_the_c_core(guest: &mut Guest) -> Result<()> {
     Ok(())
 }
 
-/// There is no such hardware here, so this shows only that every symbol resolves and init runs.
+/// This guest has no such hardware, so this shows only that every symbol resolves and init runs.
 pub fn mlx4_mlx5_and_hfi1_load(guest: &mut Guest) -> Result<()> {
     // The tracing code objects to hfi1's own trace events, on the C core too.
     guest.excuse_warning("Event hfi1_txq_complete has double dereference in TP_printk");

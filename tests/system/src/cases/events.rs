@@ -78,12 +78,12 @@ pub fn a_pulled_cable_is_routed_around(c: &mut Cluster) -> Result<()> {
 /// Unloads the driver under a running SM, then the whole stack, and brings the subnet up again.
 pub fn the_driver_and_the_stack_reload(c: &mut Cluster) -> Result<()> {
     // First under a running SM, which still has its files open.
-    c.on(0).sh("rmmod ib_mthca")?;
+    c.unload_driver(0)?;
     let left = c
         .on(0)
         .sh("ls /sys/class/infiniband /sys/class/infiniband_mad")?;
     ensure!(
-        !left.contains("mthca") && !left.contains("umad"),
+        !left.contains(c.driver(0).prefix) && !left.contains("umad"),
         "still there:\n{left}"
     );
     c.stop_sm(0, "KILL")?;

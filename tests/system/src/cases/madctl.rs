@@ -30,6 +30,7 @@ pub fn tshark_decodes_a_bring_up_a_trap_and_a_table(c: &mut Cluster) -> Result<(
     let table = checks::node_records(c, 1)?;
     let (file, captured, lost) = capture.finish(c)?;
     let (sm, other) = (c.lid(0).to_string(), c.lid(1).to_string());
+    let [near, far] = [0, 1].map(|hca| format!("{}/1", c.device(hca)));
     c.stop_sm(0, "TERM")?;
 
     let packets = checks::dissect(
@@ -67,30 +68,31 @@ pub fn tshark_decodes_a_bring_up_a_trap_and_a_table(c: &mut Cluster) -> Result<(
     let (inbound, outbound) = ("0x00000001", "0x00000002");
     for node in c.emu.snapshot().nodes {
         let guid = format!("{:#018x}", node.guid);
-        expect(["mthca0/1", inbound, "", "", "0x81", "", &guid, "", "", ""])?;
+        expect([&near, inbound, "", "", "0x81", "", &guid, "", "", ""])?;
     }
     let tid = format!("{:#018x}", trap.repress.tid().unwrap_or_default());
     let number = format!("{TRAP_NUMBER:#06x}");
     expect([
-        "mthca1/1", inbound, "0", "", "0x05", &tid, "", &number, "", "",
+        &near, inbound, &other, &sm, "0x05", &tid, "", &number, "", "",
     ])?;
-    expect([
-        "mthca1/1", outbound, &other, &sm, "0x05", &tid, "", &number, "", "",
-    ])?;
-    expect([
-        "mthca0/1", outbound, &sm, &other, "0x07", &tid, "", "", "", "",
-    ])?;
+    if c.driver(1).host_sends_traps {
+        expect([&far, inbound, "0", "", "0x05", &tid, "", &number, "", ""])?;
+        expect([
+            &far, outbound, &other, &sm, "0x05", &tid, "", &number, "", "",
+        ])?;
+    }
+    expect([&near, outbound, &sm, &other, "0x07", &tid, "", "", "", ""])?;
     for segment in (1..=table.segments).map(|number| format!("{number:#010x}")) {
         expect([
-            "mthca0/1", outbound, &sm, &other, "0x92", "", "", "", "0x01", &segment,
+            &near, outbound, &sm, &other, "0x92", "", "", "", "0x01", &segment,
         ])?;
         expect([
-            "mthca1/1", inbound, &sm, &other, "0x92", "", "", "", "0x01", &segment,
+            &far, inbound, &sm, &other, "0x92", "", "", "", "0x01", &segment,
         ])?;
     }
     let last = format!("{:#010x}", table.segments);
     expect([
-        "mthca0/1", inbound, &other, &sm, "0x12", "", "", "", "0x02", &last,
+        &near, inbound, &other, &sm, "0x12", "", "", "", "0x02", &last,
     ])
 }
 
@@ -100,14 +102,15 @@ pub fn watches_notices(c: &mut Cluster) -> Result<()> {
     if !is_supported(c, "notice watch")? {
         return Ok(());
     }
-    let watch = format!("{MADCTL} notice watch --link mthca1 --trap {REPATH} --count 1");
+    let device = c.device(1);
+    let watch = format!("{MADCTL} notice watch --link {device} --trap {REPATH} --count 1");
     if !c.on(1).stack().rust_umad() {
         let message = c.on(1).run(&watch)?.stderr;
         ensure!(message.contains("needs the ib_umad of"), "{message}");
         return Ok(());
     }
     let watcher = c.on(1).spawn("watch", &format!("exec {watch}"))?;
-    watcher.wait_for_log("link mthca1/1 event subscribed")?;
+    watcher.wait_for_log(&format!("link {device}/1 event subscribed"))?;
     let agents = c.on(1).sh(&format!("{MADCTL} agent show"))?;
     let listener =
         format!("comm madctl class sa version 2 role listener methods Report traps {REPATH}");
@@ -120,7 +123,7 @@ pub fn watches_notices(c: &mut Cluster) -> Result<()> {
             repeat: true,
         },
     )?;
-    watcher.wait_for_log(&format!("link mthca1/1 trap {REPATH} "))?;
+    watcher.wait_for_log(&format!("link {device}/1 trap {REPATH} "))?;
     c.on(1).join(&watcher)
 }
 

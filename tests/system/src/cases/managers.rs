@@ -16,21 +16,21 @@ const KEY: u64 = 0x1122_3344_5566_7788;
 /// A unicast LID that no port has.
 const NOBODY: u16 = 0x4000;
 
-/// Waits until the SM on a Tavor, asked at zero hops, is in a state such as `STANDBY`.
+/// Waits until the SM on an HCA, asked at zero hops, is in a state such as `STANDBY`.
 fn wait_for_state(c: &mut Cluster, hca: usize, state: &str) -> Result<()> {
     let sminfo = format!("sminfo -C {} -y {KEY:#x} -D 0", c.device(hca));
     let script = format!("[[ $({sminfo}) == *SMINFO_{state}* ]]");
     c.on(hca).wait_until(&script).map(drop)
 }
 
-/// Waits until the SM on this Tavor is master, and the other stands by.
+/// Waits until the SM on this HCA is master, and the other stands by.
 pub fn wait_for_roles(c: &mut Cluster, master: usize) -> Result<()> {
     wait_for_state(c, master, "MASTER")?;
     wait_for_state(c, 1 - master, "STANDBY")?;
     c.wait_for_master(master)
 }
 
-/// The SM on this Tavor gets the other's traps, and serves it tables.
+/// The SM on this HCA gets the other's traps, and serves it tables.
 fn expect_service(c: &mut Cluster, sm: usize) -> Result<()> {
     checks::node_records(c, 1 - sm)?;
     survives_a_bad_wire(c, 1 - sm)?;
@@ -80,43 +80,45 @@ fn wait_for_mad(c: &Cluster, what: &str, wanted: impl Fn(&Record) -> bool) -> Re
     })
 }
 
-/// All on Tavor 0, which loses its SM, then its link, then its PCI device.
+/// All on HCA 0, which loses its SM, then its link, then its PCI device.
 pub fn f24_failover_link_bounce_and_unplug(c: &mut Cluster) -> Result<()> {
     c.start_sm(1, "")?;
     wait_for_roles(c, 0)?;
     c.on(0).sh("modprobe ib_ipoib; ip link set ib0 up")?;
 
     // The kernel's SA client joins IPoIB's group again, at the new SM; saquery follows too.
-    let (tavor, new_sm) = (c.emu.tavor(0), c.lid(1));
+    let (port, new_sm) = (c.emu.tavor(0), c.lid(1));
     let join = |mad: &Record| {
-        (mad.from, mad.dlid, mad.class(), mad.method()) == (tavor, new_sm, Some(SA), Some(SET))
+        (mad.from, mad.dlid, mad.class(), mad.method()) == (port, new_sm, Some(SA), Some(SET))
     };
     c.emu.start_recording();
     c.stop_sm(0, "KILL")?;
     wait_for_mad(c, "a join at the new SM", join)?;
     wait_for_sweep(c, 1)?;
 
-    c.emu.pull(tavor)?;
+    let device = c.device(0);
+    let folder = format!("/sys/class/infiniband/{device}");
+    c.emu.pull(port)?;
     c.on(0)
-        .wait_until("grep DOWN /sys/class/infiniband/mthca0/ports/1/state")?;
+        .wait_until(&format!("grep DOWN {folder}/ports/1/state"))?;
     c.emu.start_recording();
-    c.emu.plug(tavor)?;
+    c.emu.plug(port)?;
     wait_for_mad(c, "a join after the link came back", join)?;
     wait_for_sweep(c, 1)?;
 
     let server = ping_server(c, 0)?;
     c.emu.start_recording();
-    let query = format!("exec smpquery -C mthca0 -t 1000000 nodeinfo {NOBODY}");
+    let query = format!("exec smpquery -C {device} -t 1000000 nodeinfo {NOBODY}");
     let client = c.on(0).spawn("smpquery", &query)?;
     wait_for_mad(c, "the request", |mad| mad.dlid == NOBODY)?;
-    c.on(0)
-        .sh("echo 1 >/sys/class/infiniband/mthca0/device/remove")?;
+    c.on(0).sh(&format!("echo 1 >{folder}/device/remove"))?;
     c.on(0).join(&client)?;
     c.on(0).join(&server)?;
 
     c.stop_sm(1, "TERM")?;
-    c.on(0)
-        .sh("rmmod ib_ipoib ib_mthca; echo 1 >/sys/bus/pci/rescan")?;
+    c.on(0).sh("rmmod ib_ipoib")?;
+    c.unload_driver(0)?;
+    c.on(0).sh("echo 1 >/sys/bus/pci/rescan")?;
     c.load_drivers()?;
     c.bring_up("")
 }

@@ -31,7 +31,7 @@ macro_rules! cases {
     };
 }
 
-/// For a guest with no Tavor.
+/// For a guest with no HCA.
 pub const DRIVERS: &[Case<Guest>] = cases![
     drivers::the_c_mad_layer_is_only_in_the_c_core,
     drivers::mlx4_mlx5_and_hfi1_load,
@@ -42,7 +42,7 @@ pub const DRIVERS: &[Case<Guest>] = cases![
 pub const CONNECTIONS: &[Case<Guest>] =
     cases![drivers::f4_ib_cm_makes_two_sets_of_1000_connections_at_once];
 
-/// For one guest with both Tavors.
+/// For one guest with both HCAs.
 pub const SINGLE: &[Case] = cases![
     tables::nodes_match_the_fabric,
     tables::ports_match_the_fabric,
@@ -62,8 +62,6 @@ pub const SINGLE: &[Case] = cases![
     traps::reach_a_remote_sm,
     traps::reach_a_local_sm,
     traps::repeat_until_repressed,
-    traps::are_forwarded_unchanged,
-    traps::of_other_classes_go_to_qp1,
     traps::from_other_nodes_are_not_forwarded,
     malformed::are_dropped_and_counted,
     madctl::watches_notices,
@@ -73,14 +71,22 @@ pub const SINGLE: &[Case] = cases![
     rmpp::survives_reordered_segments,
 ];
 
-/// More for that guest, which the C core cannot run.
-pub const RUST_CORE: &[Case] = cases![
-    traps::of_the_directed_class_are_dropped,
-    traps::follow_the_sm_lid_of_the_port,
-    madctl::f14_tshark_reads_the_payload_lengths_of_sa_messages,
+/// More for that guest, if HCA 1 leaves its traps to the host.
+pub const HOST_TRAPS: &[Case] = cases![
+    traps::are_forwarded_unchanged,
+    traps::of_other_classes_go_to_qp1,
 ];
 
-/// For one guest with both Tavors, and changes to the hardware.
+/// More for such an HCA, which the C core cannot run.
+pub const HOST_TRAPS_ON_RUST_CORE: &[Case] = cases![
+    traps::of_the_directed_class_are_dropped,
+    traps::follow_the_sm_lid_of_the_port,
+];
+
+/// More for a guest with any HCAs, which the C core cannot run.
+pub const RUST_CORE: &[Case] = cases![madctl::f14_tshark_reads_the_payload_lengths_of_sa_messages,];
+
+/// For one guest with both HCAs, and changes to the hardware.
 pub const EVENTS: &[Case] = cases![
     rmpp::gives_up_without_acks,
     events::a_pulled_cable_is_routed_around,
@@ -99,13 +105,28 @@ pub const PAIR: &[Case] = cases![
     srp::a_disk_across_the_fabric_from_the_sm,
     srp::login_survives_a_lost_request_and_a_doubled_reply,
     ipoib::joins_and_pings,
+    ipoib::carries_traffic_on_two_partitions,
+    ipoib::the_driver_is_unloaded_and_loaded_under_traffic,
     managers::handover_and_failover,
+];
+
+/// For one guest with HCAs of two models.
+pub const MODELS: &[Case] = cases![
+    tables::nodes_match_the_fabric,
+    tables::ports_match_the_fabric,
+    diagnostics::ibstat,
+    diagnostics::ibnetdiscover,
+    diagnostics::perfquery,
+    diagnostics::ibping,
+    traps::reach_a_remote_sm,
+    srp::a_disk_beside_the_sm,
+    srp::a_disk_across_the_fabric_from_the_sm,
 ];
 
 /// More for two guests, of which one runs the C stack.
 pub const MIXED: &[Case] = cases![rmpp::a_message_crosses_a_lossy_wire_each_way];
 
-/// For one guest with both Tavors, before any SM has run. The last test leaves M_Keys behind.
+/// For one guest with both HCAs, before any SM has run. The last test leaves M_Keys behind.
 pub const UNMANAGED: &[Case] = cases![
     traps::wait_for_the_first_sm,
     madctl::tshark_decodes_a_bring_up_a_trap_and_a_table,

@@ -8,7 +8,7 @@ use tavor::{Action, Fault, Filter};
 
 const CM_CLASS: u8 = 0x07;
 
-/// Serves a disk from one Tavor, and logs in, writes, reads and logs out from the other.
+/// Serves a disk from one HCA, and logs in, writes, reads and logs out from the other.
 pub fn use_disk(c: &mut Cluster, target: usize) -> Result<()> {
     let srp = Srp::serve(c, target)?;
     srp.discover(c)?;

@@ -17,7 +17,7 @@ pub fn large_fabric() -> Result<Topology> {
 }
 
 pub fn nodes_match_the_fabric(c: &mut Cluster) -> Result<()> {
-    // On Tavor 0 the SA and its client share a port.
+    // On HCA 0 the SA and its client share a port.
     for hca in 0..2 {
         let table = checks::node_records(c, hca)?;
         let segments = (table.entries * 112).div_ceil(200);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Traps that a Tavor hands to its own QP0 or QP1, with source LID 0.
+//! An HCA's own traps, and those that it hands to its QP0 or QP1 with source LID 0.
 
 use super::diagnostics::uplink;
 use crate::{
@@ -31,7 +31,7 @@ pub fn repeat_until_repressed(c: &mut Cluster) -> Result<()> {
     forwarded_trap(c, 1, 0, 2).map(drop)
 }
 
-/// Injects a trap on Tavor 1, and checks that it goes once, byte for byte, to that QP of the SM.
+/// Injects a trap on HCA 1, and checks that it goes once, byte for byte, to that QP of the SM.
 fn expect_forwarded(c: &mut Cluster, trap: &Mad, qp: u32) -> Result<()> {
     c.emu.start_recording();
     let before = c.counter(1, "traps_forwarded")?;
@@ -71,11 +71,11 @@ pub fn from_other_nodes_are_not_forwarded(c: &mut Cluster) -> Result<()> {
     Ok(())
 }
 
-/// The C core hands such a trap to mthca, which then sends it to itself under its own lock.
+/// The C core hands such a trap to the driver, which then sends it to itself under its own lock.
 pub fn of_the_directed_class_are_dropped(c: &mut Cluster) -> Result<()> {
     c.emu.start_recording();
     let before = c.counter(1, "drop_trap_directed")?;
-    let watch = watch_driver(c.on(1))?;
+    let watch = watch_driver(c, 1)?;
     let trap = notice(DIRECTED, c.lid(1)).permissive();
     trap.inject(c, 1, 0, 0)?;
     round_trip(c, 1, 0)?;
@@ -84,7 +84,7 @@ pub fn of_the_directed_class_are_dropped(c: &mut Cluster) -> Result<()> {
     c.expect_rise(1, "drop_trap_directed", before, 1)
 }
 
-/// mthca raises no event when the SM changes, so the core must ask the port each time.
+/// Neither mthca nor mlx4 raises an event when the SM changes, so the core must ask the port each time.
 pub fn follow_the_sm_lid_of_the_port(c: &mut Cluster) -> Result<()> {
     let switch = uplink(c, 1)?.0.ports[0].lid;
     c.emu.start_recording();
@@ -118,7 +118,8 @@ pub fn wait_for_the_first_sm(c: &mut Cluster) -> Result<()> {
     let tid = c.emu.raise_trap(1, trap(false))?;
     round_trip(c, 1, 0)?;
     ensure!(recorded(c, tid).is_empty(), "it was sent, with no SM known");
-    c.expect_rise(1, "drop_trap_no_sm", before, 1)?;
+    let by_host = c.driver(1).host_sends_traps;
+    c.expect_rise(1, "drop_trap_no_sm", before, by_host.into())?;
 
     // The HCA's repeats carry a trap over to the SM, once there is one.
     let tid = c.emu.raise_trap(1, trap(true))?;

@@ -7,7 +7,7 @@ use harness::{ensure, wait_for, Daemon, Result};
 use std::net::Ipv6Addr;
 use tavor::{Kind, PortId};
 
-/// The Tavor on which the subscribers run.
+/// The HCA on which the subscribers run.
 pub const SUBSCRIBER: usize = 1;
 
 /// Whether the guest's stack offers the extensions to userspace.
@@ -16,7 +16,7 @@ pub fn has_extensions(c: &mut Cluster) -> bool {
     stack.rust_core() && stack.rust_umad()
 }
 
-/// A CA's port that can leave the subnet without harm to the Tavors, and its GID.
+/// A CA's port that can leave the subnet without harm to the HCAs, and its GID.
 pub fn bystander(c: &Cluster) -> Option<(PortId, Ipv6Addr)> {
     let fabric = c.emu.snapshot();
     let mut passive =

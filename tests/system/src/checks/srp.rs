@@ -26,7 +26,7 @@ const RTU: Message = ("CM RTU", 0x07, 0x03, 0x14);
 const DREQ: Message = ("CM DREQ", 0x07, 0x03, 0x15);
 const DREP: Message = ("CM DREP", 0x07, 0x03, 0x16);
 
-/// Waits until the recording has such a MAD from a Tavor, delivered.
+/// Waits until the recording has such a MAD from an HCA, delivered.
 fn expect_sent(c: &Cluster, hca: usize, message: Message) -> Result<Record> {
     let (name, class, method, attribute) = message;
     let port = c.emu.tavor(hca);
@@ -35,12 +35,12 @@ fn expect_sent(c: &Cluster, hca: usize, message: Message) -> Result<Record> {
             == (port, Some(class), Some(method), Some(attribute))
             && mad.to.is_some()
     };
-    wait_for(&format!("a {name} from Tavor {hca}"), || {
+    wait_for(&format!("a {name} from HCA {hca}"), || {
         Ok(c.emu.recorded().into_iter().find(wanted))
     })
 }
 
-/// Waits until neither Tavor repeats a trap.
+/// Waits until neither HCA repeats a trap.
 pub fn wait_for_represses(c: &Cluster) -> Result<()> {
     wait_for("the SM to repress the capability traps", || {
         let pending = c.emu.counts(0)?.traps_pending + c.emu.counts(1)?.traps_pending;
@@ -48,7 +48,7 @@ pub fn wait_for_represses(c: &Cluster) -> Result<()> {
     })
 }
 
-/// A RAM disk that one Tavor serves to the other.
+/// A RAM disk that one HCA serves to the other.
 pub struct Srp {
     target: usize,
     initiator: usize,

@@ -22,7 +22,7 @@ pub struct Table {
     pub segments: usize,
 }
 
-/// Fetches a table to a Tavor, and has `compare` check it and count its entries.
+/// Fetches a table to an HCA, and has `compare` check it and count its entries.
 fn fetch(
     c: &mut Cluster,
     hca: usize,

@@ -10,7 +10,7 @@ use crate::{
 };
 use harness::{ensure, Context, Result};
 
-/// `ibstat` of a Tavor's port: its GUID, state and LIDs. Returns the output.
+/// `ibstat` of an HCA's port: its GUID, state and LIDs. Returns the output.
 pub fn ports(c: &mut Cluster, hca: usize) -> Result<String> {
     let command = format!("ibstat {}", c.device(hca));
     let text = c.on(hca).sh(&command)?;
@@ -21,7 +21,7 @@ pub fn ports(c: &mut Cluster, hca: usize) -> Result<String> {
         "Initializing"
     };
     for line in [
-        "CA type: MT23108".to_owned(),
+        format!("CA type: {}", c.driver(hca).ca_type),
         format!("State: {state}"),
         format!("Base lid: {}", port.lid),
         format!("SM lid: {}", port.sm_lid),
@@ -69,7 +69,7 @@ pub fn routes(c: &mut Cluster, hca: usize) -> Result<()> {
     Ok(())
 }
 
-/// `perfquery` of the other Tavor: its packet counts lie between the fabric's before and after. Returns the output.
+/// `perfquery` of the other HCA: its packet counts lie between the fabric's before and after. Returns the output.
 pub fn perfquery(c: &mut Cluster, hca: usize) -> Result<String> {
     let before = c.port(1 - hca);
     let text = c.diag(hca, &format!("perfquery {} 1", before.lid))?;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A Tavor's traps, which reach its own QP0 with source LID 0.
+//! An HCA's own traps. A Tavor or a ConnectX-3 hands them to its host, with source LID 0.
 
 use crate::{
     mad::{recorded_as, round_trip, SUBNET, TRAP, TRAP_REPRESS},
@@ -12,18 +12,21 @@ use tavor::{Action, Fault, Filter, Record, Trap};
 /// "Local link integrity threshold reached", which OpenSM logs and represses.
 pub const TRAP_NUMBER: u16 = 129;
 
-/// A kprobe on `mthca_process_mad`, for the traps with source LID 0 that the core hands to the driver.
+/// A kprobe on the driver's `process_mad`, for the traps with source LID 0 that the core hands to the driver.
 pub struct DriverWatch(());
 
 /// Starts watching the driver.
-pub fn watch_driver(guest: &mut Guest) -> Result<DriverWatch> {
+pub fn watch_driver(c: &mut Cluster, hca: usize) -> Result<DriverWatch> {
     // The offsets are those of ib_mad_hdr.method and ib_wc.slid. The C stack, where the probe must
     // fire once for each trap, shows that they are right.
-    guest.sh("cd /sys/kernel/tracing
-        echo 'p:mad ib_mthca:mthca_process_mad method=+3($arg6):u8 slid=+40($arg4):u32' >kprobe_events
+    let function = c.driver(hca).process_mad;
+    c.on(hca).sh(&format!(
+        "cd /sys/kernel/tracing
+        echo 'p:mad {function} method=+3($arg6):u8 slid=+40($arg4):u32' >kprobe_events
         echo 'method == 5 && slid == 0' >events/kprobes/mad/filter
         : >trace
-        echo 1 >events/kprobes/mad/enable")?;
+        echo 1 >events/kprobes/mad/enable"
+    ))?;
     Ok(DriverWatch(()))
 }
 
@@ -44,11 +47,11 @@ pub struct Forwarded {
     pub copies: Vec<Record>,
     /// The SM's first answer to arrive.
     pub repress: Record,
-    /// How many times the driver got it: never on our core, and each time on the C core.
+    /// How many times the driver got it: each time that the C core did, and never on ours.
     pub seen_by_driver: usize,
 }
 
-/// Has a Tavor raise a trap until it is repressed, and loses the first `lost` represses.
+/// Has an HCA raise a trap until it is repressed, and loses the first `lost` represses.
 /// Checks who forwarded it, where to, and how often.
 pub fn forwarded_trap(c: &mut Cluster, hca: usize, sm: usize, lost: u32) -> Result<Forwarded> {
     let wait_until_quiet = |c: &Cluster| {
@@ -61,7 +64,7 @@ pub fn forwarded_trap(c: &mut Cluster, hca: usize, sm: usize, lost: u32) -> Resu
     let before = wait_until_quiet(c)?;
     round_trip(c, hca, 0)?;
     let forwarded = c.counter(hca, "traps_forwarded")?;
-    let watch = watch_driver(c.on(hca))?;
+    let watch = watch_driver(c, hca)?;
     if lost > 0 {
         c.emu.add_fault(Fault {
             action: Action::Drop,
@@ -98,12 +101,17 @@ pub fn forwarded_trap(c: &mut Cluster, hca: usize, sm: usize, lost: u32) -> Resu
         let taken = (copy.from, copy.to, copy.slid, copy.dlid, copy.dest_qp);
         ensure!(taken == path, "the trap went {taken:?}, not {path:?}");
     }
-    let by_driver = if forwarded.is_some() { 0 } else { copies.len() };
+    let by_host = if c.driver(hca).host_sends_traps {
+        copies.len()
+    } else {
+        0
+    };
+    let by_driver = if forwarded.is_some() { 0 } else { by_host };
     ensure!(
         seen_by_driver == by_driver,
         "the driver got it {seen_by_driver} times, not {by_driver}"
     );
-    c.expect_rise(hca, "traps_forwarded", forwarded, raised)?;
+    c.expect_rise(hca, "traps_forwarded", forwarded, by_host as u64)?;
 
     let mut represses = recorded_as(c, tid, TRAP_REPRESS).into_iter();
     let repress = represses.find(|repress| repress.to == Some(from));
