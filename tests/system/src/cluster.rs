@@ -156,7 +156,7 @@ impl Cluster {
     /// Waits until every cabled port is active under the SM on this HCA, and the SA answers the other.
     pub fn wait_for_master(&mut self, hca: usize) -> Result<()> {
         wait_for(&format!("a subnet under the SM on HCA {hca}"), || {
-            let fabric = self.emu.snapshot();
+            let fabric = self.emu.snapshot().subnet(self.emu.tavor(hca));
             Ok(is_managed_by(&fabric, hca_port(&fabric, hca).lid).then_some(()))
         })?;
         let (other, lid) = (1 - hca, self.lid(hca));

@@ -12,10 +12,11 @@ use std::{sync::Arc, thread};
 
 const MAX_REQUEST: u64 = 1 << 20;
 
-/// A call of the [`Emulator`] method of the same name.
+/// A call of the [`Emulator`] method of the same name. `Do` is [`Emulator::command`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "command", rename_all = "kebab-case", deny_unknown_fields)]
 pub enum Request {
+    Do { words: Vec<String> },
     Pull { port: PortId },
     Plug { port: PortId },
     RaiseTrap { hca: usize, trap: Trap },
@@ -99,6 +100,7 @@ fn serve(mut stream: &UnixStream, emulator: &Emulator) -> io::Result<()> {
 
 fn execute(emulator: &Emulator, request: Request) -> Result<Value> {
     Ok(match request {
+        Request::Do { words } => json!(emulator.command_words(&words)?),
         Request::Pull { port } => json!(emulator.pull(port)?),
         Request::Plug { port } => json!(emulator.plug(port)?),
         Request::RaiseTrap { hca, trap } => json!(emulator.raise_trap(hca, trap)?),

@@ -196,6 +196,15 @@ impl Emulator {
         })
     }
 
+    /// Carries out a [`Command`](crate::Command) such as `link down leaf-1 7`, quoted as in a shell, and returns its output.
+    pub fn command(&self, line: &str) -> Result<String> {
+        self.command_words(&shlex::split(line).ok_or_else(|| Error::new("a quote is not closed"))?)
+    }
+
+    pub(crate) fn command_words(&self, words: &[String]) -> Result<String> {
+        self.shared.with(|machine| machine.fabric.command(words))
+    }
+
     /// Pulls the cable at a port.
     pub fn pull(&self, port: PortId) -> Result<()> {
         self.shared
@@ -238,20 +247,20 @@ impl Emulator {
                     )));
                 }
             }
-            machine.fabric.wire.add_fault(fault)
+            machine.fabric.add_rule(fault)
         })
     }
 
     /// How many MADs a fault has acted on. It can be read after [`Emulator::clear_faults`] too.
     pub fn fault_hits(&self, fault: usize) -> Result<u32> {
         self.shared
-            .with(|machine| machine.fabric.wire.fault_hits(fault))
+            .with(|machine| machine.fabric.faults.hits(fault))
     }
 
     /// Ends all faults, and all that the controls of the HCAs have set.
     pub fn clear_faults(&self) {
         self.shared.with(|machine| {
-            machine.fabric.wire.clear_faults();
+            machine.fabric.end_faults(None);
             for hca in &mut machine.hcas {
                 hca.engine.controls = Default::default();
             }

@@ -26,7 +26,7 @@ pub use card::{Card, Feature, Model};
 pub use emulator::Emulator;
 pub use error::{Error, Result};
 pub use fabric::{
-    Action, Fault, Filter, LinkView, NodeView, PortId, PortView, Record, Snapshot, Trap,
+    Action, Command, Fault, Filter, LinkView, NodeView, PortId, PortView, Record, Snapshot, Trap,
 };
 pub use hca::Counts;
 pub use machine::Injection;

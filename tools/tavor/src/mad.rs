@@ -15,6 +15,9 @@ pub const DEFAULT_PKEY: u16 = 0xffff;
 pub const GSI_QKEY: u32 = 0x8001_0000;
 pub const GRH_SIZE: usize = 40;
 
+/// The attribute that every class but the SM's has.
+pub const CLASS_PORT_INFO: u16 = 0x01;
+
 /// The bit of the method that marks a response.
 pub const RESPONSE: u8 = 0x80;
 
@@ -45,8 +48,12 @@ pub mod at {
 
 pub mod class {
     pub const SM: u8 = 0x01;
+    pub const ADMINISTRATION: u8 = 0x03;
     pub const PERFORMANCE: u8 = 0x04;
+    pub const MELLANOX: u8 = 0x0a;
+    pub const CONGESTION: u8 = 0x21;
     pub const PING: u8 = 0x32;
+    pub const SYSSTAT: u8 = 0x33;
     pub const SM_DIRECTED: u8 = 0x81;
 
     pub fn is_sm(class: u8) -> bool {

@@ -4,7 +4,7 @@
 
 use clap::Parser;
 use std::io::{self, Write};
-use std::{error::Error, path::Path, path::PathBuf, process::ExitCode, thread};
+use std::{env, error::Error, path::Path, path::PathBuf, process::ExitCode, thread};
 use tavor::{control, Card, Emulator, Kind, Topology, HCAS};
 
 /// Emulates two Mellanox HCAs for QEMU, cabled to an InfiniBand fabric.
@@ -42,6 +42,8 @@ enum Command {
         spines: usize,
         hosts_per_leaf: usize,
     },
+    #[command(flatten)]
+    Fabric(tavor::Command),
 }
 
 /// Reads a topology file, and tells the user where the fabric differs from it.
@@ -93,6 +95,13 @@ fn run(command: Command) -> Result<(), Box<dyn Error>> {
             "{}",
             control::call(&dir, &serde_json::from_str(&json)?)?
         )?,
+        Command::Fabric(_) => {
+            let dir = env::var_os("TAVOR_DIR")
+                .ok_or("set TAVOR_DIR to the folder with the running emulator's sockets")?;
+            let words = env::args().skip(1).collect();
+            let text = control::call(dir.as_ref(), &control::Request::Do { words })?;
+            write!(out, "{}", text.as_str().unwrap_or_default())?;
+        }
         Command::Check { file, print: true } => write!(out, "{}", read(&file)?)?,
         Command::Check { file, print: false } => summarise(&mut out, &read(&file)?)?,
         Command::FatTree {

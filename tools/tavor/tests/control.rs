@@ -70,3 +70,21 @@ fn a_folder_holds_one_emulator_at_a_time() {
     drop(first);
     assert_eq!(dir.path().read_dir().unwrap().count(), 0);
 }
+
+#[test]
+fn the_program_takes_plain_words() {
+    let dir = tempfile::tempdir().unwrap();
+    let emulator = Emulator::start(&Topology::default(), dir.path()).unwrap();
+    let tavor = |line: &str| {
+        let mut program = std::process::Command::new(env!("CARGO_BIN_EXE_tavor"));
+        let program = program.env("TAVOR_DIR", dir.path()).args(line.split(' '));
+        let output = program.output().unwrap();
+        let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        (output.status.success(), text)
+    };
+    assert_eq!(tavor("link down switch-a 8"), (true, String::new()));
+    assert!(!emulator.snapshot().links.last().unwrap().up);
+    assert_eq!(tavor("node mute node-1"), (true, "0\n".into()));
+    let refusal = "tavor: \"switch-a\" port 5 has no cable\n";
+    assert_eq!(tavor("link up switch-a 5"), (false, refusal.into()));
+}

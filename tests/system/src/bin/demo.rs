@@ -2,7 +2,7 @@
 
 //! `make demo`, `make shell` and `make run`.
 
-use harness::{bail, Context, Result, Stack};
+use harness::{bail, ensure, Context, Result, Stack};
 use std::{env, fs, process::ExitCode};
 use system::{demo, script::Script, Cards};
 use tavor::Topology;
@@ -26,6 +26,15 @@ fn run() -> Result<u8> {
     let cards = Cards::from_env()?.unwrap_or_default();
     let topology = topology()?;
     let words: Vec<_> = env::args().skip(1).collect();
+    if words.first().is_some_and(|word| word == "--check") {
+        for note in topology.notes() {
+            eprintln!("ib-mad-rs: TOPOLOGY: {note}");
+        }
+    }
+    ensure!(
+        topology.is_one_subnet() || words.iter().any(|word| word != "--check"),
+        "TOPOLOGY holds separate subnets, and the demo checks the whole of one: use \"make shell\" or \"make run\""
+    );
     match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         [] => demo::run(cards, &topology)?,
         ["--shell"] => demo::shell(cards, &topology)?,

@@ -16,23 +16,25 @@ use system::{cases, Cards, Cluster};
 use tavor::Topology;
 
 /// The longest come first, so that both lanes end at about the same time.
-const DEFAULT: [&str; 7] = [
+const DEFAULT: [&str; 8] = [
     "conformance",
     "events",
     "pair",
     "unmanaged",
     "fabric",
+    "tools",
     "large",
     "drivers",
 ];
 
-const OTHERS: [&str; 6] = [
+const OTHERS: [&str; 7] = [
     "models",
     "mixed",
     "storms",
     "connections",
     "limits",
     "injection",
+    "huge",
 ];
 /// The groups that run on each model.
 const PER_MODEL: [&str; 6] = ["fabric", "events", "pair", "unmanaged", "large", "mixed"];
@@ -64,10 +66,11 @@ fn expand(word: &str) -> Result<Vec<Group>> {
             known,
             "there is no group {word:?}, only {DEFAULT:?} and {OTHERS:?}"
         );
-        let is_wanted = kind != "models" || chosen.is_none();
-        return Ok(Vec::from_iter(
-            is_wanted.then(|| group(word.into(), Cards::two_models())),
-        ));
+        let cards = match kind {
+            "models" => chosen.is_none().then(Cards::two_models),
+            _ => Some(chosen.unwrap_or_default()),
+        };
+        return Ok(Vec::from_iter(cards.map(|cards| group(word.into(), cards))));
     }
     let all = chosen.map_or(Cards::each_model(), |cards| vec![cards]);
     let groups = all.into_iter().map(|cards| {
@@ -121,6 +124,16 @@ fn run_group(runner: &mut Runner, Group { name, kind, cards }: &Group, stack: St
             group,
             || Cluster::single(group, cards, &cases::large_fabric()?),
             cases::LARGE,
+        ),
+        "tools" => runner.group(
+            group,
+            || Cluster::single(group, cards, &cases::test_bed()?),
+            cases::TOOLS,
+        ),
+        "huge" => runner.group(
+            group,
+            || Cluster::single(group, cards, &Topology::fat_tree(60, 16, 49)?),
+            cases::HUGE,
         ),
         _ => unreachable!("{kind} is listed, but has no tests"),
     }

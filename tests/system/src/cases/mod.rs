@@ -2,10 +2,12 @@
 
 //! The system tests, in lists that share a boot. A test leaves the subnet as it found it.
 
+mod attributes;
 mod diagnostics;
 mod drivers;
 mod events;
 mod extensions;
+mod faults;
 mod ipoib;
 mod madctl;
 mod malformed;
@@ -19,6 +21,7 @@ use crate::Cluster;
 use harness::{Guest, Result};
 
 pub use events::{a_pulled_cable_is_routed_around, the_driver_and_the_stack_reload};
+pub use faults::test_bed;
 pub use srp::use_disk;
 pub use tables::large_fabric;
 
@@ -137,4 +140,28 @@ pub const UNMANAGED: &[Case] = cases![
 pub const LARGE: &[Case] = cases![
     tables::nodes_match_the_fabric,
     tables::a_table_of_over_1000_segments_arrives_whole,
+];
+
+/// For a fabric of over 3,000 nodes.
+pub const HUGE: &[Case] = cases![tables::nodes_match_the_fabric];
+
+/// For [`test_bed`].
+pub const TOOLS: &[Case] = cases![
+    faults::the_second_port_of_an_hca_is_on_the_subnet,
+    faults::ibqueryerrors_finds_a_counter_that_was_set,
+    faults::perfquery_sees_a_counter_rise,
+    faults::iblinkinfo_finds_a_slow_link,
+    faults::opensm_and_ibqueryerrors_see_a_link_flap,
+    faults::ibping_and_ibqueryerrors_see_lost_packets,
+    faults::opensm_logs_a_mute_attribute,
+    faults::ibnetdiscover_misses_a_mute_node,
+    faults::smpquery_times_out_on_a_slow_node,
+    faults::the_sa_learns_of_nodes_that_come_and_go,
+    faults::ibidsverify_finds_a_duplicate_lid,
+    faults::opensm_logs_a_duplicate_guid,
+    attributes::perfquery_reads_and_resets_every_attribute,
+    attributes::ibccquery_reads_what_ibccconfig_has_set,
+    attributes::vendstat_gets_answers,
+    attributes::ibportstate_narrows_a_link,
+    attributes::the_other_diagnostics_get_answers,
 ];

@@ -2,16 +2,13 @@
 
 //! Hands a MAD to a node's management agents, and sends their answer.
 
-use super::{node::Table, port::Access, port::Violation, route, trap::Notice, Fabric};
+use super::{congestion, node::Table, port::Access, port::Violation, route, trap::Notice, Fabric};
 use crate::bytes::Fields;
 use crate::mad::{
     self, at, class, method, Mad, Packet, Refusal, GSI_QKEY, PERMISSIVE_LID, RESPONSE, RETURNING,
 };
 use crate::topology::End;
 
-/// Where the OUI and the data of an `ibping` MAD are.
-const PING_OUI: (usize, u32) = (36, 0x00_1405);
-const PING_DATA: usize = 40;
 const SM_INFO: u16 = 0x20;
 
 /// Who sent a request.
@@ -20,6 +17,14 @@ pub enum Origin {
     /// A Tavor's own driver, which needs no M_Key.
     Driver,
     Lid(u16),
+}
+
+/// Writes an agent's ClassPortInfo.
+pub fn class_port_info(data: &mut [u8], version: u8, capabilities: u16) {
+    data.fill(0);
+    data.put(0, &[1, version]);
+    data.put16(2, capabilities);
+    data[7] = 18; // RespTimeValue: a second
 }
 
 impl Fabric {
@@ -103,7 +108,7 @@ impl Fabric {
         table.be16(usize::from(index % 32) * 2)
     }
 
-    /// Runs the SMA or PMA on a MAD that came in by `here`. A Get or Set becomes its response.
+    /// Runs the agent of its class on a MAD that came in by `here`. A Get or Set becomes its response.
     ///
     /// Returns false if the agents discard it.
     pub fn answer(&mut self, here: End, origin: Origin, mad: &mut Mad) -> bool {
@@ -119,17 +124,24 @@ impl Fabric {
             self.traps.repress(self.agent(here), mad.be64(at::TID));
             return true;
         }
-        let outcome = match class {
+        let (agent, now) = (self.agent(here), self.now);
+        if class == class::CONGESTION && !self.port_mut(agent).congestion.admits(mad) {
+            return false;
+        }
+        let (node, version) = (&mut self.nodes[here.node], mad[at::CLASS_VERSION]);
+        let outcome = match (class, version) {
             _ if mad[at::BASE_VERSION] != 1 => Err(Refusal::BadVersion),
-            class::SM | class::SM_DIRECTED | class::PERFORMANCE if mad[at::CLASS_VERSION] != 1 => {
+            (class::SM | class::SM_DIRECTED, 1) => self.sma(here, access, mad),
+            (class::PERFORMANCE, 1) => node.pma(here.port, mad),
+            (class::CONGESTION, congestion::VERSION) => {
+                let switch = node.spec.is_switch();
+                self.port_mut(agent).congestion.answer(switch, now, mad)
+            }
+            (class::SM | class::SM_DIRECTED | class::PERFORMANCE | class::CONGESTION, _) => {
                 Err(Refusal::BadVersion)
             }
-            class::SM | class::SM_DIRECTED => self.sma(here, access, mad),
-            class::PERFORMANCE => self.nodes[here.node].pma(here.port, mad),
-            class::PING if mad.be24(PING_OUI.0) == PING_OUI.1 => {
-                mad.put(PING_DATA, &self.nodes[here.node].description());
-                Ok(())
-            }
+            (class::MELLANOX, _) => node.mellanox(here.port, now, mad),
+            (class::PING | class::SYSSTAT, _) => node.openib(mad),
             _ => Err(Refusal::Unsupported),
         };
         mad[at::METHOD] = method::GET_RESPONSE;

@@ -6,6 +6,10 @@
 //! and whatever a Tavor must act on comes out of [`Fabric::next_event`].
 
 mod agents;
+mod congestion;
+mod console;
+mod counters;
+mod faults;
 mod link;
 mod node;
 mod pma;
@@ -16,12 +20,14 @@ mod snapshot;
 #[cfg(test)]
 pub(crate) mod tests;
 mod trap;
+mod vendor;
 mod wire;
 
 use crate::mad::Packet;
 use crate::topology::{End, Topology};
 use crate::{Error, Result, HCAS};
 pub(crate) use agents::Origin;
+pub use console::Command;
 use node::Node;
 use port::Port;
 pub(crate) use port::Violation;
@@ -83,6 +89,7 @@ pub(crate) struct Fabric {
     tavors: [End; HCAS],
     now: Duration,
     traps: trap::Traps,
+    pub faults: faults::Faults,
     pub wire: wire::Wire,
     arrivals: VecDeque<Arrival>,
     events: VecDeque<(usize, Event)>,
@@ -103,6 +110,7 @@ impl Fabric {
             tavors: topology.tavors.map(|node| End { node, port: 1 }),
             now: Duration::ZERO,
             traps: trap::Traps::default(),
+            faults: faults::Faults::default(),
             wire: wire::Wire::default(),
             arrivals: VecDeque::new(),
             events: VecDeque::new(),
@@ -122,6 +130,7 @@ impl Fabric {
     pub fn advance(&mut self, now: Duration) {
         self.now = now;
         self.wire.release(now, &mut self.arrivals);
+        self.run_faults();
         self.send_due_traps();
     }
 
@@ -163,8 +172,11 @@ impl Fabric {
         match record {
             Some(mut record) => {
                 record.to = arrival.as_ref().map(|arrival| self.agent_id(arrival.at));
-                self.wire
-                    .pass(self.now, record, arrival, &mut self.arrivals);
+                let judged = arrival.map(|arrival| {
+                    let verdict = self.faults.judge(from, arrival.at, &record);
+                    (arrival, verdict)
+                });
+                self.wire.pass(self.now, record, judged, &mut self.arrivals);
             }
             None => self.arrivals.extend(arrival),
         }
@@ -177,6 +189,23 @@ impl Fabric {
     /// The HCA whose driver has this port. The emulator itself answers on a replaced CA's other ports.
     pub fn hca_at(&self, end: End) -> Option<usize> {
         self.nodes[end.node].tavor.filter(|_| end.port == 1)
+    }
+
+    /// The nodes that have not been removed, with their indices.
+    fn present(&self) -> impl Iterator<Item = (usize, &Node)> {
+        (self.nodes.iter().enumerate())
+            .filter(|(index, node)| self.by_guid.get(&node.spec.guid) == Some(index))
+    }
+
+    /// The node GUID and port GUID that a port shows to the subnet. A switch has one GUID for both.
+    fn shown_guids(&self, end: End) -> (u64, u64) {
+        let (agent, spec) = (self.agent(end), &self.nodes[end.node].spec);
+        let (node, port) = self.faults.guids(agent);
+        let port = port.or(node.filter(|_| spec.is_switch()));
+        (
+            node.unwrap_or(spec.guid),
+            port.unwrap_or(self.port(agent).guid),
+        )
     }
 
     pub fn port(&self, end: End) -> &Port {

@@ -46,6 +46,9 @@ pub enum Table {
     VendorPortInfo {
         port: u8,
     },
+    CounterGroups {
+        port: u8,
+    },
 }
 
 impl Table {
@@ -56,7 +59,8 @@ impl Table {
             Self::PKeys { port, .. }
             | Self::SlToVl { output: port, .. }
             | Self::VlArbitration { port, .. }
-            | Self::VendorPortInfo { port } => Some(port),
+            | Self::VendorPortInfo { port }
+            | Self::CounterGroups { port } => Some(port),
         }
     }
 }
@@ -69,6 +73,8 @@ pub struct Node {
     pub switch_info: Block,
     /// The blocks that have been set.
     tables: HashMap<Table, Block>,
+    /// The words that have been written through Mellanox's vendor class.
+    pub config_space: HashMap<u32, u32>,
 }
 
 impl Node {
@@ -79,6 +85,7 @@ impl Node {
             ports: Vec::new(),
             switch_info: [0; 64],
             tables: HashMap::new(),
+            config_space: HashMap::new(),
         };
         node.power_on();
         node
@@ -90,6 +97,7 @@ impl Node {
             .map(|number| self.new_port(number))
             .collect();
         self.tables.clear();
+        self.config_space.clear();
         self.switch_info = [0; 64];
         self.switch_info.put16(0, FIRST_MULTICAST_LID);
         self.switch_info.put16(MULTICAST_CAP, MULTICAST_LIDS);
@@ -118,6 +126,12 @@ impl Node {
 
     pub fn port_numbers(&self) -> RangeInclusive<u8> {
         u8::from(!self.spec.is_switch())..=self.spec.ports()
+    }
+
+    /// The ports that have an address, with their numbers: port 0 on a switch, and all on other nodes.
+    pub fn agents(&self) -> impl Iterator<Item = (u8, &Port)> {
+        let count = if self.spec.is_switch() { 1 } else { usize::MAX };
+        (self.port_numbers().take(count)).map(|number| (number, &self.ports[usize::from(number)]))
     }
 
     pub fn pkey_capacity(&self) -> usize {

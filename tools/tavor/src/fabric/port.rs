@@ -2,10 +2,10 @@
 
 //! A port: its PortInfo (IBA 14.2.5.6) and its counters.
 
-use super::pma::Counters;
+use super::{congestion::Congestion, counters::Counters};
 use crate::bytes::{merge, Fields};
 use crate::mad::{Block, Refusal};
-use crate::topology::{Address, Rate};
+use crate::topology::{Address, Rate, Speed, Width};
 use crate::Model;
 use std::{ops::Range, time::Duration};
 
@@ -55,8 +55,12 @@ const OPTIONAL: [(usize, u8); 2] = [(PHYSICAL_STATE, 0x0f), (OPERATIONAL_VLS, 0x
 const BASE_CAPABILITIES: u32 = (1 << 3) | (1 << 6) | (1 << 11) | (1 << 22) | (1 << 25);
 /// Extended speeds, and CapabilityMask2.
 const MODERN_CAPABILITIES: u32 = (1 << 14) | (1 << 15);
-/// 2x, HDR and NDR.
-const MODERN_CAPABILITIES_2: u16 = (1 << 4) | (1 << 5) | (1 << 10);
+const HAS_EXTENDED_INFO: u16 = 1 << 1;
+/// PortInfoExtended, 2x, HDR and NDR.
+const MODERN_CAPABILITIES_2: u16 = HAS_EXTENDED_INFO | (1 << 4) | (1 << 5) | (1 << 10);
+
+/// The value of LinkSpeedExtEnabled that enables none.
+const NO_EXTENDED_SPEEDS: u8 = 30;
 
 const POLLING: u8 = 2;
 const DISABLED: u8 = 3;
@@ -88,6 +92,7 @@ pub struct Port {
     pub enabled: bool,
     pub link: Option<usize>,
     pub counters: Counters,
+    pub congestion: Congestion,
     /// When M_Key protection lapses, after a violation that no good key has followed.
     lease_end: Option<Duration>,
 }
@@ -122,9 +127,10 @@ impl Port {
             enabled: model.is_none(),
             link: None,
             counters: Counters::default(),
+            congestion: Congestion::default(),
             lease_end: None,
         };
-        port.set_rate(Rate::default());
+        port.set_best_rate(Rate::default());
         port
     }
 
@@ -138,20 +144,44 @@ impl Port {
         merge(&mut self.info[MTU_SM_SL], mtu << 4, 0xf0);
     }
 
-    /// Makes `rate` the active rate, and the best that the port supports.
-    pub fn set_rate(&mut self, rate: Rate) {
+    /// Makes `rate` the best that the port supports, and enables all up to it.
+    pub fn set_best_rate(&mut self, rate: Rate) {
         let up_to = |bit: u8| bit | bit.saturating_sub(1);
-        let (width, speed, extended) = (
-            rate.width_bit(),
-            rate.speed_bit(),
-            rate.extended_speed_bit(),
+        let (speeds, extended) = (up_to(rate.speed_bit()), up_to(rate.extended_speed_bit()));
+        self.info.put(WIDTH_ENABLED, &[rate.width_mask(); 2]);
+        self.info[SPEED_SUPPORTED_STATE] = speeds << 4;
+        self.info[SPEED_ACTIVE_ENABLED] = speeds;
+        self.info.put(EXTENDED_SPEED, &[extended; 2]);
+        self.set_active_rate(rate);
+    }
+
+    pub fn set_active_rate(&mut self, rate: Rate) {
+        let info = &mut self.info;
+        info[WIDTH_ACTIVE] = rate.width_bit();
+        merge(&mut info[SPEED_ACTIVE_ENABLED], rate.speed_bit() << 4, 0xf0);
+        merge(
+            &mut info[EXTENDED_SPEED],
+            rate.extended_speed_bit() << 4,
+            0xf0,
         );
-        self.info.put(WIDTH_ENABLED, &[width | 1, width | 1]);
-        self.info[WIDTH_ACTIVE] = width;
-        self.info[SPEED_SUPPORTED_STATE] = up_to(speed) << 4;
-        self.info[SPEED_ACTIVE_ENABLED] = (speed << 4) | up_to(speed);
-        self.info[EXTENDED_SPEED] = (extended << 4) | up_to(extended);
-        self.info[EXTENDED_SPEED_ENABLED] = up_to(extended);
+    }
+
+    /// The best rate that both ports enable.
+    pub fn common_rate(&self, other: &Self) -> Option<Rate> {
+        let both = |at: usize| self.info[at] & other.info[at];
+        Some(Rate {
+            width: Width::best_of(both(WIDTH_ENABLED))?,
+            speed: Speed::best_of(both(SPEED_ACTIVE_ENABLED), both(EXTENDED_SPEED_ENABLED))?,
+        })
+    }
+
+    /// PortInfoExtended, if the port has it. Every speed runs without forward error correction.
+    pub fn extended_info(&self) -> Option<Block> {
+        let mut info = [0; 64];
+        info.put32(0, 1); // FEC modes are supported.
+                          // The supported and the enabled modes of FDR, EDR, HDR and NDR.
+        (6..22).step_by(2).for_each(|at| info.put16(at, 1));
+        (self.info.be16(CAPABILITIES_2) & HAS_EXTENDED_INFO != 0).then_some(info)
     }
 
     /// PortInfo, for a request that came in by `local_port`.
@@ -208,6 +238,9 @@ impl Port {
                 merge(&mut info[at], new[at] & supported, mask);
             }
         }
+        if new[EXTENDED_SPEED_ENABLED] & 0x1f == NO_EXTENDED_SPEEDS {
+            info[EXTENDED_SPEED_ENABLED] = 0;
+        }
     }
 
     /// Whether a Set(PortInfo) has ClientReregister set.
@@ -217,6 +250,11 @@ impl Port {
 
     pub fn lid(&self) -> u16 {
         self.info.be16(LID)
+    }
+
+    pub fn set_lid(&mut self, lid: u16, lmc: Option<u8>) {
+        self.info.put16(LID, lid);
+        lmc.inspect(|&lmc| merge(&mut self.info[PROTECTION_LMC], lmc, 7));
     }
 
     pub fn lmc(&self) -> u8 {

@@ -2,7 +2,8 @@
 
 //! How a packet finds its way: by LID, by directed route (IBA 14.2.2), by both, or to a multicast group.
 
-use super::{pma::Counter, port::State, Fabric};
+use super::counters::Counter::{self, *};
+use super::{port::State, Fabric};
 use crate::bytes::Fields;
 use crate::mad::{at, Packet, PERMISSIVE_LID, RETURNING};
 use crate::topology::End;
@@ -13,10 +14,14 @@ const MAX_HOPS: usize = 255;
 const MAX_DIRECTED_HOPS: u8 = 63;
 
 /// What is on the wire, as far as links care.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Load {
     /// SMPs pass links that are not yet Active.
     smp: bool,
+    /// Only datagrams can be lost to a fault. A connection would send its packets again.
+    datagram: bool,
+    multicast: bool,
+    sl: u8,
     packets: u64,
     bytes: u64,
 }
@@ -25,6 +30,9 @@ impl Load {
     fn of(packet: &Packet) -> Self {
         Self {
             smp: packet.is_smp(),
+            datagram: true,
+            multicast: packet.is_multicast(),
+            sl: packet.sl & 0xf,
             packets: 1,
             bytes: packet.wire_size() as u64,
         }
@@ -79,9 +87,9 @@ impl Fabric {
             from,
             dlid,
             Load {
-                smp: false,
                 packets,
                 bytes,
+                ..Load::default()
             },
         )?;
         self.hca_at(end)
@@ -94,8 +102,7 @@ impl Fabric {
             dlid,
             Load {
                 smp: true,
-                packets: 0,
-                bytes: 0,
+                ..Load::default()
             },
         )
     }
@@ -113,9 +120,11 @@ impl Fabric {
                 false => return None,
             };
             if !(1..=node.spec.ports()).contains(&port) {
-                self.port_mut(here)
-                    .counters
-                    .add(Counter::RelayErrors, load.packets);
+                self.count(
+                    here,
+                    &[PortRcvSwitchRelayErrors, PortDLIDMappingErrors],
+                    load.packets,
+                );
                 return None;
             }
             here = self.cross(End { port, ..here }, load)?;
@@ -132,20 +141,40 @@ impl Fabric {
         let open =
             |to: &End| load.smp || (state == State::Active && self.port(*to).state >= State::Armed);
         let Some(to) = self.peer(from).filter(open) else {
-            self.port_mut(from)
-                .counters
-                .add(Counter::Discards, load.packets);
+            self.count(
+                from,
+                &[PortXmitDiscards, PortInactiveDiscards],
+                load.packets,
+            );
             return None;
         };
-        for (end, packets, words) in [
-            (from, Counter::PacketsSent, Counter::WordsSent),
-            (to, Counter::PacketsReceived, Counter::WordsReceived),
-        ] {
-            let counters = &mut self.port_mut(end).counters;
-            counters.add(packets, load.packets);
-            counters.add(words, load.bytes / 4);
+        let (words, lane) = (load.bytes / 4, if load.smp { 15 } else { 0 });
+        let (sent, received) = match load.multicast {
+            true => (PortMulticastXmitPkts, PortMulticastRcvPkts),
+            false => (PortUnicastXmitPkts, PortUnicastRcvPkts),
+        };
+        // The counters of each SL leave out VL15.
+        let data_words = if load.smp { 0 } else { words };
+        self.count(from, &[PortXmitPkts, sent], load.packets);
+        self.count(from, &[PortXmitData], words);
+        (self.port_mut(from).counters).add_at((XmtDataSL, load.sl), data_words);
+        if load.datagram && self.faults.loses([from, to]) {
+            self.count(to, &[PortRcvErrors, PortLocalPhysicalErrors], 1);
+            return None;
         }
+        self.count(to, &[PortRcvPkts, received, PortOpRcvPkts], load.packets);
+        self.count(to, &[PortRcvData, PortOpRcvData], words);
+        let counters = &mut self.port_mut(to).counters;
+        counters.add_at((RcvDataSL, load.sl), data_words);
+        counters.add_at((PortVLOpPackets, lane), load.packets);
+        counters.add_at((PortVLOpData, lane), words);
         Some(to)
+    }
+
+    fn count(&mut self, end: End, counters: &[Counter], amount: u64) {
+        for &counter in counters {
+            self.port_mut(end).counters.add(counter, amount);
+        }
     }
 
     /// The Tavors that a multicast reaches. The sender is one: an HCA loops multicasts back to its own QPs.

@@ -18,6 +18,7 @@ pub const SL_TO_VL_TABLE: u16 = 0x17;
 pub const VL_ARBITRATION_TABLE: u16 = 0x18;
 pub const LINEAR_TABLE: u16 = 0x19;
 pub const MULTICAST_TABLE: u16 = 0x1b;
+pub const PORT_INFO_EXTENDED: u16 = 0x33;
 pub const MELLANOX_PORT_INFO: u16 = 0xff90;
 
 impl Fabric {
@@ -25,11 +26,11 @@ impl Fabric {
     pub(super) fn sma(&mut self, here: End, access: Access, smp: &mut Mad) -> Result<(), Refusal> {
         let (attribute, modifier) = (smp.be16(at::ATTRIBUTE), smp.be32(at::MODIFIER));
         let new: Option<Block> = (smp[at::METHOD] == method::SET).then(|| smp.array(at::DATA));
-        let guid = self.port(self.agent(here)).guid;
+        let (node_guid, guid) = self.shown_guids(here);
         let node = &mut self.nodes[here.node];
         let value = match attribute {
             NODE_DESCRIPTION if new.is_none() => node.description(),
-            NODE_INFO if new.is_none() => node.info(guid, here.port),
+            NODE_INFO if new.is_none() => node.info(node_guid, guid, here.port),
             SWITCH_INFO if node.spec.is_switch() => {
                 new.inspect(|new| node.set_switch_info(new));
                 node.switch_info
@@ -46,6 +47,10 @@ impl Fabric {
                     info.put64(0, 0);
                 }
                 info
+            }
+            PORT_INFO_EXTENDED => {
+                let port = &node.ports[usize::from(node.select(here.port, modifier & 0xff)?)];
+                port.extended_info().ok_or(Refusal::Unsupported)?
             }
             _ => {
                 let table = node.locate(attribute, modifier, here.port)?;
@@ -98,11 +103,11 @@ impl Node {
         std::array::from_fn(|at| *text.get(at).unwrap_or(&0))
     }
 
-    fn info(&self, port_guid: u64, in_port: u8) -> Block {
+    fn info(&self, node_guid: u64, port_guid: u64, in_port: u8) -> Block {
         let (spec, mut info) = (&self.spec, [0; 64]);
         info.put(0, &[1, 1, spec.kind as u8, spec.ports()]);
         info.put64(4, spec.system_guid);
-        info.put64(12, spec.guid);
+        info.put64(12, node_guid);
         info.put64(20, port_guid);
         info.put16(28, self.pkey_capacity() as u16);
         info.put16(30, spec.device);

@@ -2,9 +2,10 @@
 
 //! The fabric's own account of itself, to check an SM's tables against.
 
-use super::{node::Node, pma::Counter, Fabric, PortId};
+use super::{counters::Counter, node::Node, Fabric, PortId};
 use crate::Kind;
 use serde::{Deserialize, Serialize};
+use std::collections::{HashMap, HashSet};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Snapshot {
@@ -51,14 +52,54 @@ pub struct LinkView {
     pub up: bool,
 }
 
+impl Snapshot {
+    /// The part of the fabric to which cables and switches lead from a port, which is all that an SM there can manage.
+    #[must_use]
+    pub fn subnet(mut self, start: PortId) -> Self {
+        let switches = self.nodes.iter().filter(|node| node.kind == Kind::Switch);
+        let switches: HashSet<_> = switches.map(|node| node.guid).collect();
+        let agent = |id: PortId| PortId {
+            port: if switches.contains(&id.node) {
+                0
+            } else {
+                id.port
+            },
+            ..id
+        };
+        let mut neighbours: HashMap<_, Vec<_>> = HashMap::new();
+        for [a, b] in self.links.iter().map(|link| link.ends.map(agent)) {
+            neighbours.entry(a).or_default().push(b);
+            neighbours.entry(b).or_default().push(a);
+        }
+        let (mut reached, mut pending) = (HashSet::new(), vec![agent(start)]);
+        while let Some(port) = pending.pop() {
+            reached.insert(port);
+            pending.extend(neighbours.remove(&port).unwrap_or_default());
+        }
+        let inside = |id| reached.contains(&agent(id));
+        self.links.retain(|link| link.ends.into_iter().all(inside));
+        self.nodes.retain_mut(|view| {
+            let node = view.guid;
+            (view.ports).retain(|port| {
+                inside(PortId {
+                    node,
+                    port: port.number,
+                })
+            });
+            !view.ports.is_empty()
+        });
+        self
+    }
+}
+
 impl Fabric {
     pub fn snapshot(&self) -> Snapshot {
         let links = self.links.iter().map(|link| LinkView {
             ends: link.ends.map(|end| self.id(end)),
-            up: link.up,
+            up: link.active.is_some(),
         });
         Snapshot {
-            nodes: self.nodes.iter().map(Node::view).collect(),
+            nodes: self.present().map(|(_, node)| node.view()).collect(),
             links: links.collect(),
         }
     }
@@ -97,11 +138,11 @@ impl Node {
             capabilities: port.capabilities(),
             link_downed: port
                 .counters
-                .get(Counter::LinkDowned)
+                .get(Counter::LinkDownedCounter)
                 .try_into()
                 .unwrap_or(u8::MAX),
-            packets_sent: port.counters.get(Counter::PacketsSent),
-            packets_received: port.counters.get(Counter::PacketsReceived),
+            packets_sent: port.counters.get(Counter::PortXmitPkts),
+            packets_received: port.counters.get(Counter::PortRcvPkts),
         }
     }
 }

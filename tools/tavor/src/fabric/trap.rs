@@ -2,7 +2,7 @@
 
 //! Traps, which repeat until they are repressed (IBA 13.4.9, 14.2.5.1).
 
-use super::{pma::Counter, Event, Fabric};
+use super::{counters::Counter, Event, Fabric};
 use crate::bytes::Fields;
 use crate::mad::{self, at, class, method, Mad, Packet, PERMISSIVE_LID};
 use crate::topology::End;
@@ -132,7 +132,7 @@ impl Fabric {
 
     /// Counts an SMP that found no receive buffer.
     pub fn count_lost_smp(&mut self, end: End) {
-        self.port_mut(end).counters.add(Counter::Vl15Dropped, 1);
+        self.port_mut(end).counters.add(Counter::VL15Dropped, 1);
     }
 
     pub fn trap_counts(&self, from: End) -> TrapCounts {

@@ -1,16 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a test does to MADs in flight: record, drop, double and reorder them.
+//! What a test does to MADs in flight: record, drop, double, reorder and delay them.
 
-use super::{Arrival, PortId};
+use super::{faults::Verdict, Arrival, PortId};
 use crate::bytes::Fields;
 use crate::mad::{at, class, Packet};
-use crate::{Error, Result};
 use serde::{Deserialize, Serialize};
-use std::{collections::VecDeque, time::Duration};
+use std::{collections::BTreeMap, collections::VecDeque, time::Duration};
 
 /// How long a reordered MAD waits for another to pass it.
 pub const HOLD: Duration = Duration::from_millis(100);
+
+/// A delayed MAD is lost if this many are waiting already.
+const MAX_DELAYED: usize = 1 << 18;
 
 /// A recording ends by itself at this many MADs.
 const MAX_RECORDS: usize = 1 << 20;
@@ -121,13 +123,6 @@ pub struct Fault {
     pub filter: Filter,
 }
 
-struct Rule {
-    fault: Fault,
-    active: bool,
-    matched: u64,
-    hits: u32,
-}
-
 /// A reordered MAD.
 struct Held {
     filter: Filter,
@@ -137,35 +132,14 @@ struct Held {
 
 #[derive(Default)]
 pub struct Wire {
-    rules: Vec<Rule>,
     held: Vec<Held>,
+    /// By the time at which they arrive, and then in the order in which they were sent.
+    delayed: BTreeMap<(Duration, u64), Arrival>,
+    delays: u64,
     recording: Option<Vec<Record>>,
 }
 
 impl Wire {
-    pub fn add_fault(&mut self, fault: Fault) -> Result<usize> {
-        if fault.every == 0 {
-            return Err(Error::new("a fault's \"every\" must be 1 or more"));
-        }
-        self.rules.push(Rule {
-            fault,
-            active: true,
-            matched: 0,
-            hits: 0,
-        });
-        Ok(self.rules.len() - 1)
-    }
-
-    pub fn fault_hits(&self, id: usize) -> Result<u32> {
-        let rule = self.rules.get(id);
-        rule.map(|rule| rule.hits)
-            .ok_or_else(|| Error::new(format!("there is no fault {id}")))
-    }
-
-    pub fn clear_faults(&mut self) {
-        self.rules.iter_mut().for_each(|rule| rule.active = false);
-    }
-
     pub fn start_recording(&mut self) {
         self.recording = Some(Vec::new());
     }
@@ -183,17 +157,26 @@ impl Wire {
         &mut self,
         now: Duration,
         mut record: Record,
-        arrival: Option<Arrival>,
+        judged: Option<(Arrival, Verdict)>,
         out: &mut VecDeque<Arrival>,
     ) {
-        if let Some(arrival) = arrival {
+        if let Some((arrival, verdict)) = judged {
             let passed = self.take_held(|held| held.filter.matches(&record));
-            match self.due_fault(&record) {
-                None => out.push_back(arrival),
+            let delayed = !verdict.delay.is_zero();
+            match verdict.rule {
+                _ if verdict.muted || delayed && self.delayed.len() == MAX_DELAYED => {
+                    record.to = None
+                }
                 Some(Fault {
                     action: Action::Drop,
                     ..
                 }) => record.to = None,
+                _ if delayed => {
+                    self.delays += 1;
+                    self.delayed
+                        .insert((now + verdict.delay, self.delays), arrival);
+                }
+                None => out.push_back(arrival),
                 Some(Fault {
                     action: Action::Double,
                     ..
@@ -223,31 +206,17 @@ impl Wire {
         }
     }
 
-    /// Queues the held MADs that nothing has passed in time.
+    /// Queues the held MADs that nothing has passed in time, and the delayed ones that are due.
     pub(super) fn release(&mut self, now: Duration, out: &mut VecDeque<Arrival>) {
         out.extend(self.take_held(|held| held.until <= now));
+        while let Some(first) = (self.delayed.first_entry()).filter(|first| first.key().0 <= now) {
+            out.push_back(first.remove());
+        }
     }
 
     fn take_held(&mut self, wanted: impl Fn(&Held) -> bool) -> Vec<Arrival> {
         let (taken, kept): (Vec<_>, _) = self.held.drain(..).partition(wanted);
         self.held = kept;
         taken.into_iter().map(|held| held.arrival).collect()
-    }
-
-    fn due_fault(&mut self, record: &Record) -> Option<Fault> {
-        let mut due = None;
-        for rule in self
-            .rules
-            .iter_mut()
-            .filter(|rule| rule.active && rule.fault.filter.matches(record))
-        {
-            rule.matched += 1;
-            let spent = rule.hits >= rule.fault.limit.unwrap_or(u32::MAX);
-            if due.is_none() && !spent && rule.matched % u64::from(rule.fault.every) == 0 {
-                rule.hits += 1;
-                due = Some(rule.fault);
-            }
-        }
-        due
     }
 }

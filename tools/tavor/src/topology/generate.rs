@@ -117,7 +117,7 @@ impl Topology {
         Self::with_tavors(fabric.nodes, fabric.links, None, Notes::default())
     }
 
-    pub(super) fn check_size(nodes: usize, ports: usize) -> std::result::Result<(), String> {
+    pub(crate) fn check_size(nodes: usize, ports: usize) -> std::result::Result<(), String> {
         let limits = [
             (nodes, Self::MAX_NODES, "nodes"),
             (ports, Self::MAX_PORTS, "ports"),

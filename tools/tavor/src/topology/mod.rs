@@ -18,7 +18,8 @@ mod write;
 
 use crate::{Card, Error, Model, Result, HCAS};
 pub(crate) use cursor::hex;
-pub(crate) use rate::Rate;
+pub(crate) use line::guid_in_name;
+pub(crate) use rate::{PartialRate, Rate, Speed, Width};
 use serde::{Deserialize, Serialize};
 use std::{collections::VecDeque, fs::File, io::Read, path::Path};
 
@@ -27,7 +28,7 @@ pub(crate) const TAVOR_DEVICE: u16 = 0x5a44;
 const MAX_NODE_PORTS: u8 = 254;
 
 /// The type of a node; the value is NodeInfo's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub enum Kind {
     Ca = 1,
@@ -77,7 +78,7 @@ pub(crate) struct NodeSpec {
 }
 
 impl NodeSpec {
-    fn new(kind: Kind, guid: u64, ports: u8, description: String) -> Self {
+    pub fn new(kind: Kind, guid: u64, ports: u8, description: String) -> Self {
         let address = |port| Address {
             guid: guid.wrapping_add(if kind == Kind::Switch { 0 } else { port }),
             ..Address::default()

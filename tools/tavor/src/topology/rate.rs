@@ -89,6 +89,13 @@ impl Rate {
         WIDTHS[usize::from(self.width.0)].1
     }
 
+    /// The widths that a port of this rate supports. Only one for HDR or faster has 2x among its narrower ones.
+    pub fn width_mask(self) -> u8 {
+        let narrower = WIDTHS[..usize::from(self.width.0)].iter();
+        let narrower = narrower.filter(|width| width.0 != "2" || self.extended_speed_bit() >= 4);
+        narrower.fold(self.width_bit(), |mask, width| mask | width.1)
+    }
+
     pub fn speed_bit(self) -> u8 {
         SPEEDS[usize::from(self.speed.0)].1
     }

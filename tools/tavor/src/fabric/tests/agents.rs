@@ -1,16 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
 use super::*;
-use crate::fabric::{pma, port::State};
+use crate::fabric::{counters::PORT_COUNTERS, port::State};
 use std::time::Duration;
 
 fn counters(fabric: &mut Fabric, port: u8, clear: Option<u16>) -> Mad {
-    let mut mad = request(
-        class::PERFORMANCE,
-        pma::PORT_COUNTERS,
-        0,
-        clear.map(|_| [0; 64]),
-    );
+    let mut mad = request(class::PERFORMANCE, PORT_COUNTERS, 0, clear.map(|_| [0; 64]));
     mad[at::DATA + 1] = port;
     mad.put16(at::DATA + 2, clear.unwrap_or(0));
     fabric.ask(SWITCH_A, mad).unwrap()
@@ -115,7 +110,7 @@ fn qp1_checks_both_keys() {
         1,
         TAVOR_0,
         NODE_1,
-        &request(class::PERFORMANCE, pma::CLASS_PORT_INFO, 0, None),
+        &request(class::PERFORMANCE, mad::CLASS_PORT_INFO, 0, None),
     );
     for (pkey, qkey, replies) in [
         (0x7fff, good.qkey, 1),

@@ -3,6 +3,8 @@
 //! A minimal SM on Tavor 0 of the default fabric, on a virtual clock.
 
 mod agents;
+mod attributes;
+mod console;
 mod routes;
 mod traps;
 mod wire;

@@ -11,8 +11,7 @@ fn transfer(fabric: &mut Fabric, action: Action, every: u32, limit: Option<u32>)
         ..Filter::default()
     };
     fabric
-        .wire
-        .add_fault(Fault {
+        .add_rule(Fault {
             action,
             every,
             limit,
@@ -44,7 +43,7 @@ fn faults_act_on_every_nth_match() {
     ] {
         let mut fabric = subnet();
         assert_eq!(transfer(&mut fabric, action, every, limit), expected);
-        assert_eq!(fabric.wire.fault_hits(0), Ok(hits));
+        assert_eq!(fabric.faults.hits(0), Ok(hits));
     }
 }
 
