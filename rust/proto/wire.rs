@@ -138,6 +138,8 @@ pub mod attribute {
     pub const NOTICE: u16 = 0x0002;
     /// A subscription to notices.
     pub const INFORM_INFO: u16 = 0x0003;
+    /// In the CM's class, the reply to a connection request.
+    pub const CM_REP: u16 = 0x0013;
 }
 
 /// The common MAD header.

@@ -6,7 +6,7 @@ use crate::{
     address::Destination,
     rmpp::{Layout, Sender},
     store::{Timed, Timer},
-    wire::{class, Header},
+    wire::{attribute, class, Header},
     Millis,
 };
 
@@ -51,6 +51,19 @@ pub struct Request<'a> {
     pub policy: Policy,
 }
 
+impl Request<'_> {
+    /// Whether flow control applies to it.
+    fn needs_credit(&self) -> bool {
+        let is_limited = match self.header.class {
+            // A REP waits for its RTU, but it is also what ends the peer's REQ. If REPs waited
+            // behind REQs, two nodes that connect to each other would starve each other.
+            class::CM => self.header.attribute.get() != attribute::CM_REP,
+            class => class == class::SA || class::is_smp(class),
+        };
+        is_limited && self.timeout_ms != 0 && !self.is_rmpp
+    }
+}
+
 /// How a post ended.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Outcome {
@@ -62,7 +75,7 @@ pub enum Outcome {
     Cancelled,
     /// The RMPP transfer ended with this status.
     Aborted(u8),
-    /// The device refused it after it had waited its turn.
+    /// The device refused it after it had waited its turn, or has stopped sending.
     Refused,
     /// It was redirected too often.
     RedirectLoop,
@@ -134,7 +147,6 @@ impl<B> Transaction<B> {
     #[inline(always)]
     pub(super) fn new(buffer: B, agent: u32, request: &Request<'_>, now: Millis) -> Self {
         let (class, is_response) = (request.header.class, request.header.is_response());
-        let waits = request.timeout_ms != 0;
         Self {
             buffer,
             tid: request.header.tid.get(),
@@ -153,9 +165,7 @@ impl<B> Transaction<B> {
             in_flight: 0,
             class,
             is_response,
-            needs_credit: waits
-                && !request.is_rmpp
-                && (matches!(class, class::CM | class::SA) || class::is_smp(class)),
+            needs_credit: request.needs_credit(),
             hops: 0,
             deferred: false,
         }

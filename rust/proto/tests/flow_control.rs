@@ -108,6 +108,22 @@ fn d15_a_refused_backlog_ends_without_recursion() {
     assert_eq!(node.outcomes()[1..], vec![Outcome::Refused; 100_000 - 16]);
 }
 
+/// Linux 6.12's `ib_cm` sends its REPs through the agent that sends its REQs.
+#[test]
+fn f4_a_cm_reply_does_not_wait_behind_requests() {
+    const REQ: u16 = 0x0010;
+    let (mut node, agent) = client();
+    let send = |node: &mut Node, id, number| {
+        let mut mad = agent.request(class::CM, method::SEND, number);
+        mad.header.attribute.set(id);
+        node.post(agent, Post::new(SERVER, mad).waiting(100, 0));
+    };
+    (0..1000).for_each(|number| send(&mut node, REQ, number));
+    assert_eq!(node.drain().len(), 128);
+    (1000..2000).for_each(|number| send(&mut node, mad_proto::wire::attribute::CM_REP, number));
+    assert_eq!(numbers(&node.drain()), Vec::from_iter(1000..2000));
+}
+
 #[test]
 fn f3_the_limit_holds_through_cancels_and_close() {
     let (mut node, agent) = sa_client();
