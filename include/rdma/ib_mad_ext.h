@@ -14,8 +14,8 @@
 /* A registration flag for kernel agents, beside those of the uapi header. */
 enum {
 	/*
-	 * Nothing waits for this agent's successful send completions, so they
-	 * may come up to two ticks late. That saves an interrupt for each.
+	 * Nothing waits for this agent's successful send completions. The flag
+	 * is accepted, and changes nothing: every completion comes at once.
 	 */
 	IB_MAD_LAZY_COMPLETION = 1 << 24,
 };

@@ -33,6 +33,7 @@ HELPER(void *, client_data, (struct ib_device *dev, struct ib_client *client), r
 /* Verbs */
 HELPER(struct ib_qp *, create_qp, (struct ib_pd *pd, struct ib_qp_init_attr *attr),
        return ib_create_qp_kernel(pd, attr, "ib_core"))
+HELPER(bool, pd_is_used, (struct ib_pd *pd), return atomic_read(&pd->usecnt))
 HELPER(void, destroy_ah, (struct ib_ah *ah), rdma_destroy_ah(ah, RDMA_DESTROY_AH_SLEEPABLE))
 
 /* DMA */

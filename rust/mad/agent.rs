@@ -46,7 +46,6 @@ pub(crate) struct Application {
     /// The flags as the caller gave them, for it to read back.
     pub(crate) flags: u32,
     pub(crate) policy: Policy,
-    pub(crate) lazy: bool,
     pub(crate) handlers: Handlers,
     pub(crate) identity: Identity,
 }
@@ -158,7 +157,6 @@ impl Agent {
             claim: application.claim,
             receives: application.handlers.receives(),
             rmpp: application.rmpp_version != 0 && !application.wants_raw_rmpp(),
-            lazy: application.lazy,
         };
         let is_listener = (application.claim).is_some_and(|claim| claim.role == Role::Listener);
         let inbox = is_listener.then(|| KBox::try_pin_init(Work::new(Inbox::new()), GFP_KERNEL));

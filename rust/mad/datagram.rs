@@ -39,7 +39,6 @@ impl Agent {
         }
     }
 
-    #[inline(always)]
     fn route(&self, to: &Datagram, mad: &Mad) -> Result {
         match self.transmit(to, mad) {
             Err(NoRoute::Missing) => {

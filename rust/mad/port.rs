@@ -2,7 +2,7 @@
 
 //! Opening and closing ports.
 
-use crate::{abi::LAYER, ctl::ControlFile, qp::MadQp, reply::Replier, worker::Worker};
+use crate::{abi::LAYER, ctl::ControlFile, log, qp::MadQp, reply::Replier, worker::Worker};
 use kernel::{prelude::*, str::CString, sync::Arc};
 use mad_proto::{
     ids::Ids,
@@ -17,7 +17,7 @@ use rdma::{
         memory::Kmalloc,
         misc::Misc,
         sysfs::{Folder, Numbers},
-        thread::{Thread, Waker},
+        thread::Thread,
     },
     verbs::{Depths, Pd, QueuePair},
 };
@@ -30,6 +30,8 @@ pub(crate) struct Layer {
     /// The QPs that take new agents.
     pub(crate) qps: KVec<QpLease>,
     pub(crate) ids: Ids<Kmalloc>,
+    /// The devices that are on their way to another network namespace.
+    moving: KVec<Ports>,
     pub(crate) client: Option<Registration<MadDevice>>,
     pub(crate) control: Option<Misc<ControlFile>>,
 }
@@ -39,6 +41,7 @@ impl Layer {
         Self {
             qps: KVec::new(),
             ids: Ids::after(0),
+            moving: KVec::new(),
             client: None,
             control: None,
         }
@@ -46,9 +49,7 @@ impl Layer {
 }
 
 /// The MAD layer's state for one device.
-pub(crate) struct MadDevice {
-    _ports: KVec<OpenPort>,
-}
+pub(crate) struct MadDevice(Option<Ports>);
 
 impl Client for MadDevice {
     const NAME: &'static CStr = c"mad";
@@ -61,28 +62,82 @@ impl Client for MadDevice {
     }
 
     fn add(depths: &Depths, device: &Lease<Device>) -> Result<Self> {
-        let mut ports = KVec::new();
-        for port in device.mad_ports() {
-            let open = OpenPort::new(&port, *depths).inspect_err(|error| {
+        let mut layer = LAYER.lock();
+        let is_same = |ports: &Ports| ports.device.index() == device.index();
+        let place = layer.moving.iter().position(is_same);
+        let moved = place.and_then(|place| layer.moving.remove(place).ok());
+        drop(layer);
+        let ports = match moved {
+            Some(ports) => {
+                ports.qps().for_each(OpenQp::reopen);
+                ports
+            }
+            None => Ports::new(device, *depths)?,
+        };
+        Ok(Self(Some(ports)))
+    }
+}
+
+impl Drop for MadDevice {
+    /// Closes the ports. The RDMA core has removed every other client by now, and a driver
+    /// unregisters its own agents before its device. So if those are still there, the device is
+    /// only moving to another network namespace, and is about to be added again. They then keep
+    /// their place, and the PD in which the driver has address handles.
+    fn drop(&mut self) {
+        let Some(ports) = self.0.take() else {
+            return;
+        };
+        // QP1 closes first, because the link goes down with QP0.
+        ports.qps().rev().for_each(OpenQp::close);
+        if (ports.qps()).any(|qp| qp.agents.state.lock().engine.has_send_only_agent()) {
+            let mut layer = LAYER.lock();
+            if layer.moving.reserve(1, GFP_KERNEL).is_ok() {
+                // The room has just been made.
+                let _ = layer.moving.push_within_capacity(ports);
+            }
+        }
+    }
+}
+
+/// The ports of a device that carry MADs. Dropping them waits for their agents.
+struct Ports {
+    ports: KVec<OpenPort>,
+    device: Owner<Device>,
+}
+
+impl Ports {
+    fn new(device: &Lease<Device>, depths: Depths) -> Result<Self> {
+        #[expect(unsafe_code)]
+        // SAFETY: `MadDevice` drops this when the client is removed, unless the driver's agents show
+        // that the device is not being unregistered. Another removal then follows.
+        let device = unsafe { device.detach() }?;
+        let ports = KVec::new();
+        let mut this = Self { ports, device };
+        for port in this.device.mad_ports() {
+            let open = OpenPort::new(&port, depths).inspect_err(|error| {
                 dev_err!(
                     port.log(),
-                    "cannot open port {} for MADs: {:?}\n",
+                    "Couldn't open port {}: {:?}\n",
                     port.number(),
                     error
                 );
             })?;
-            ports.push(open, GFP_KERNEL)?;
+            this.ports.push(open, GFP_KERNEL)?;
         }
-        match ports.is_empty() {
+        match this.ports.is_empty() {
             true => Err(EOPNOTSUPP),
-            false => Ok(Self { _ports: ports }),
+            false => Ok(this),
         }
+    }
+
+    fn qps(&self) -> impl DoubleEndedIterator<Item = &OpenQp> {
+        self.ports.iter().flat_map(|port| port.qps.iter())
     }
 }
 
 struct OpenPort {
     _counters: Folder<PortCounters>,
-    _qps: KVec<OpenQp>,
+    qps: KVec<OpenQp>,
 }
 
 impl OpenPort {
@@ -90,7 +145,15 @@ impl OpenPort {
         if !port.has_standard_mad_size() {
             return Err(EINVAL);
         }
-        let pd = Pd::new(port)?;
+        let pd = Pd::new(port).inspect_err(|error| {
+            let (log, number) = (port.log(), port.number());
+            dev_err!(
+                log,
+                "port {}: Couldn't create ib_mad PD: {:?}\n",
+                number,
+                error
+            );
+        })?;
         let (mut qps, mut counted) = (KVec::new(), KVec::new());
         for kind in [Qp::Smi, Qp::Gsi].into_iter().filter(|&qp| port.has_qp(qp)) {
             let qp = OpenQp::new(&pd, kind, depths)?;
@@ -100,12 +163,12 @@ impl OpenPort {
         let counters = Arc::new(PortCounters(counted), GFP_KERNEL)?;
         Ok(Self {
             _counters: Folder::new(port, c"mad", PortCounters::names(), counters)?,
-            _qps: qps,
+            qps,
         })
     }
 }
 
-/// A QP in service. It closes in the order of the fields: the thread must outlast the agents,
+/// A QP in service. It is dropped in the order of the fields: the thread must outlast the agents,
 /// because it delivers their last completions.
 struct OpenQp {
     agents: Owner<Arc<MadQp>>,
@@ -116,42 +179,64 @@ impl OpenQp {
     // Not inlined, to keep the large values that it builds out of its caller's frame.
     #[inline(never)]
     fn new(pd: &Arc<Pd>, kind: Qp, depths: Depths) -> Result<Self> {
-        let waker = Waker::new()?;
-        let (pair, send, mut receive) = QueuePair::create(pd, kind, depths, &waker)?;
-        let qp = MadQp::new(pair, kind, send, depths, waker.clone())?;
+        let qp = MadQp::new(QueuePair::new(pd, kind, depths)?)?;
+        let worker = Worker::new(qp.clone())?;
         let mut this = Self {
             agents: Owner::new::<Error>(Ok(qp.clone()))?,
             thread: None,
         };
-        LAYER.lock().qps.push(this.agents.clone(), GFP_KERNEL)?;
-        *qp.replier.lock() = Some(Replier::new(qp.port(), kind)?);
-        receive.refill()?;
+        this.admit_agents()?;
 
         let port = qp.port();
         let (device, number) = (port.device_index(), port.number());
         let name = CString::try_from_fmt(fmt!("ib_mad/{}:{}:{}", device, number, kind as u8))?;
-        let worker = Worker::new(qp.clone(), receive)?;
         // The C layer's worker runs at -20. QP1 stays behind, so that SMPs go first.
         let nice = if kind == Qp::Smi { -20 } else { -10 };
-        let thread = this
-            .thread
-            .insert(Thread::spawn(&name, nice, &waker, worker)?);
+        let thread = (this.thread).insert(Thread::spawn(&name, nice, &qp.waker, worker)?);
         if kind == Qp::Smi {
             thread.make_urgent()?;
         }
         Ok(this)
     }
+
+    /// Lets agents register, beginning with the layer's own.
+    fn admit_agents(&self) -> Result {
+        let qp = &self.agents;
+        LAYER.lock().qps.push(Lease::clone(qp), GFP_KERNEL)?;
+        let replier = Replier::new(qp.port(), qp.kind)?;
+        *qp.replier.lock() = Some(replier);
+        Ok(())
+    }
+
+    /// Ends the layer's own use of the QP, and destroys the driver's. It may be closed already.
+    fn close(&self) {
+        let qp: &Arc<MadQp> = &self.agents;
+        LAYER.lock().qps.retain(|other| !Arc::ptr_eq(other, qp));
+        // The thread takes these locks, and dropping an agent waits for the thread.
+        let subscriptions = qp.subscriptions.lock().take();
+        drop(subscriptions);
+        if self.thread.is_some() {
+            qp.set_closed(true);
+        }
+        let replier = qp.replier.lock().take();
+        drop(replier);
+    }
+
+    /// Undoes [`Self::close`]. The driver's agents depend on the port, so it stays in any case.
+    fn reopen(&self) {
+        if let Err(error) = self.admit_agents() {
+            log::error(
+                &self.agents.pair,
+                fmt!("Couldn't open port for agents: {:?}", error),
+            );
+        }
+        self.agents.set_closed(false);
+    }
 }
 
 impl Drop for OpenQp {
     fn drop(&mut self) {
-        let qp: &Arc<MadQp> = &self.agents;
-        LAYER.lock().qps.retain(|other| !Arc::ptr_eq(other, qp));
-        // The thread takes this lock, and dropping the agent waits for the thread.
-        let replier = qp.replier.lock().take();
-        drop(replier);
-        let subscriptions = qp.subscriptions.lock().take();
-        drop(subscriptions);
+        self.close();
     }
 }
 

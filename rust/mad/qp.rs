@@ -9,20 +9,21 @@ use crate::{
     agent::Member,
     reply::Replier,
     subscription::Service,
-    HEAP,
+    sys, HEAP,
 };
 use kernel::{
     alloc::Flags,
     new_condvar, new_mutex,
     prelude::*,
     sync::{
-        atomic::{Atomic, Relaxed},
+        atomic::{Atomic, AtomicFlag, Full, Relaxed},
         new_spinlock_irq, Arc, CondVar, Mutex, SpinLockIrq,
     },
 };
 use mad_proto::{
-    engine::{Config, Engine, Environment, TransactionPage, PAGE_OF_TRANSACTIONS},
+    engine::{Config, Engine, Environment, Outcome, TransactionPage, PAGE_OF_TRANSACTIONS},
     peers::Peers,
+    recovery::Progress,
     rmpp::Reassembler,
     stats::{Event, Reason},
     wire::Qp,
@@ -32,7 +33,7 @@ use rdma::{
     address::Address,
     device::Port,
     os::{memory::Kmalloc, random, thread::Waker},
-    verbs::{Depths, QueuePair, SendQueue},
+    verbs::{QueuePair, SendDone, SendQueue, Sender},
 };
 
 /// An idle QP keeps room for this many transactions.
@@ -53,10 +54,10 @@ pub(crate) struct State {
     pub(crate) engine: Engine<Kernel>,
     /// By when the thread will wake by itself.
     pub(crate) alarm: Millis,
-    /// The send CQ has been armed since it was last polled.
-    pub(crate) send_armed: bool,
-    /// Counts calls of [`MadQp::flush_completions`], and those that the thread has served.
-    pub(crate) flushes_wanted: u64,
+    pub(crate) progress: Progress,
+    /// The QP has failed or is closed, so that nothing goes to the device.
+    pub(crate) is_down: bool,
+    /// The latest call of [`MadQp::flush_completions`] that the thread has served.
     pub(crate) flushes_done: u64,
 }
 
@@ -75,6 +76,10 @@ pub(crate) struct MadQp {
     pub(crate) state: SpinLockIrq<State>,
     #[pin]
     pub(crate) flushed: CondVar,
+    /// Counts the calls of [`Self::flush_completions`].
+    pub(crate) flushes_wanted: Atomic<u64>,
+    /// The driver's QP is to be destroyed, and not to be created again until this is cleared.
+    pub(crate) is_closed: AtomicFlag,
     /// The engine's capacity, less the send buffers that exist. So a post always finds room.
     room: Atomic<u32>,
     pub(crate) peers: Peers<Kmalloc>,
@@ -85,13 +90,8 @@ pub(crate) struct MadQp {
 
 impl MadQp {
     #[inline(never)]
-    pub(crate) fn new(
-        pair: Arc<QueuePair>,
-        kind: Qp,
-        queue: SendQueue,
-        depths: Depths,
-        waker: Arc<Waker>,
-    ) -> Result<Arc<Self>> {
+    pub(crate) fn new(pair: Arc<QueuePair>) -> Result<Arc<Self>> {
+        let depths = pair.depths();
         let config = Config {
             send_depth: depths.send,
             receive_depth: depths.receive,
@@ -102,18 +102,20 @@ impl MadQp {
             reassembler <- new_mutex!(Reassembler::new(depths.receive, random())),
             replier <- new_mutex!(None),
             state <- new_spinlock_irq!(State {
-                engine: Engine::new(&HEAP, Wire::new(queue), config).map_err(|_| ENOMEM)?,
+                engine: Engine::new(&HEAP, Wire::new(pair.clone()), config).map_err(|_| ENOMEM)?,
                 alarm: Millis::MAX,
-                send_armed: false,
-                flushes_wanted: 0,
+                progress: Progress::Idle,
+                is_down: false,
                 flushes_done: 0,
             }),
             flushed <- new_condvar!(),
+            flushes_wanted: Atomic::new(0),
+            is_closed: AtomicFlag::new(false),
             room: Atomic::new(0),
             peers: Peers::new(&HEAP).map_err(|_| ENOMEM)?,
+            kind: pair.kind(),
+            waker: Waker::new()?,
             pair,
-            kind,
-            waker,
         });
         Arc::try_pin_init(this, GFP_KERNEL)
     }
@@ -179,7 +181,10 @@ impl MadQp {
     #[cold]
     pub(crate) fn add_route(&self, address: &Address) -> Result {
         let ah = self.pair.route(address)?;
-        let left_over = self.state.lock().engine.wire.queue.add_route(ah);
+        let left_over = match &mut self.state.lock().engine.wire.queue {
+            Some(queue) => queue.add_route(ah),
+            None => Some(ah),
+        };
         drop(left_over);
         Ok(())
     }
@@ -197,11 +202,11 @@ impl MadQp {
     /// Makes sure that the thread will see to whatever a caller has just done to the engine.
     #[inline]
     pub(crate) fn follow_up(&self, state: &mut State, now: Millis) {
-        if state.engine.has_completions() || (state.engine.is_hurried() && state.arm_send()) {
+        if state.has_work() || (state.is_stuck() && state.engine.outstanding() != 0) {
             self.waker.wake();
         }
-        let poll = (state.engine.in_flight() != 0).then_some(now);
-        self.set_alarm(state, [poll, state.engine.next_deadline()]);
+        let deadlines = state.deadlines(now);
+        self.set_alarm(state, deadlines);
     }
 
     /// Makes the thread wake just after the earliest of `times`, unless it will anyway.
@@ -214,22 +219,62 @@ impl MadQp {
         }
     }
 
-    /// Waits until the thread has polled the send CQ and delivered every completion.
+    /// Waits until the thread has delivered the completions that the device has reported so far.
     pub(crate) fn flush_completions(&self) {
-        let mut state = self.state.lock();
-        state.flushes_wanted = state.flushes_wanted.wrapping_add(1);
-        let ticket = state.flushes_wanted;
+        let ticket = self.flushes_wanted.fetch_add(1, Full);
         self.waker.wake();
-        while state.flushes_done < ticket {
+        let mut state = self.state.lock();
+        while state.flushes_done <= ticket {
             self.flushed.wait(&mut state);
         }
+    }
+
+    /// Has the thread destroy the driver's QP, or create it again, and waits for that.
+    pub(crate) fn set_closed(&self, is_closed: bool) {
+        self.is_closed.store(is_closed, Relaxed);
+        self.flush_completions();
     }
 }
 
 impl State {
-    /// Asks for a wake-up at the next send completion, and tells whether one has been missed.
-    #[inline]
-    pub(crate) fn arm_send(&mut self) -> bool {
-        !core::mem::replace(&mut self.send_armed, true) && self.engine.wire.queue.arm()
+    /// Whether the device cannot be counted on to send anything for now.
+    pub(crate) fn is_stuck(&self) -> bool {
+        self.is_down || self.progress == Progress::Stalled
+    }
+
+    /// Whether the thread has something to do that no interrupt or alarm will remind it of.
+    pub(crate) fn has_work(&self) -> bool {
+        let engine = &self.engine;
+        engine.has_completions() || engine.can_pump() || (self.is_stuck() && engine.has_queued())
+    }
+
+    /// When the thread has to look at the send queue, and when at the timers.
+    pub(crate) fn deadlines(&mut self, now: Millis) -> [Option<Millis>; 2] {
+        if self.engine.in_flight() != 0 && !self.is_down {
+            self.progress.holds_sends(now);
+        }
+        [self.progress.deadline(), self.engine.next_deadline()]
+    }
+
+    /// Tells the engine of a packet that has left the send queue.
+    pub(crate) fn report(&mut self, done: SendDone, now: Millis) {
+        let outcome = match done.status {
+            sys::IB_WC_SUCCESS => Outcome::Success,
+            status => Outcome::Failed {
+                status: status as u8,
+                vendor: done.vendor,
+            },
+        };
+        match done.sender {
+            Sender::Post(tag) => _ = self.engine.sent(tag.into(), outcome, now),
+            Sender::Datagram(tag) => self.engine.datagram_sent(tag.into(), outcome),
+            Sender::Nobody => self.engine.free_slot(),
+        }
+        self.progress = Progress::Idle;
+    }
+
+    /// The send queue, unless the driver has no QP.
+    pub(crate) fn queue(&mut self) -> Option<&mut SendQueue> {
+        self.engine.wire.queue.as_mut()
     }
 }

@@ -63,10 +63,7 @@ pub(crate) struct Replier {
 
 impl Replier {
     pub(crate) fn new(port: &Port, qp: Qp) -> Result<Self> {
-        let registration = Registration {
-            lazy: true,
-            ..Registration::new(qp, b"ib_core")
-        };
+        let registration = Registration::new(qp, b"ib_core");
         Ok(Self {
             handles: AhCache::default(),
             agent: Agent::register(port, &registration, Pending(Atomic::new(0)))?,

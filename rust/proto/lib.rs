@@ -26,6 +26,7 @@ pub mod ids;
 pub mod keys;
 pub mod notice;
 pub mod peers;
+pub mod recovery;
 pub mod redirect;
 pub mod registration;
 pub mod report;

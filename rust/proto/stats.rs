@@ -44,12 +44,14 @@ named! {
         Redirect = "redirects",
         /// A request waited after a Busy status.
         Busy = "busy",
-        /// The QP failed or stalled, and was reset.
+        /// The QP failed, and was reset or created anew.
         Reset = "resets",
         /// A registration met a limit on the QP's agents, owners or listeners.
         AgentRefused = "refused_agents",
         /// A send met a limit on the QP's buffers or on a umad file's writes.
         SendRefused = "refused_sends",
+        /// The device held sends for a long time, and completed none.
+        Stall = "stalls",
     }
 }
 

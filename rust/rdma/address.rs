@@ -3,10 +3,7 @@
 //! How a MAD arrived, and address handles for sending one.
 
 use crate::{device::Port, sys};
-use core::{
-    mem::MaybeUninit,
-    ptr::{null_mut, NonNull},
-};
+use core::ptr::{null_mut, NonNull};
 use kernel::{
     error::{from_err_ptr, to_result},
     prelude::*,
@@ -25,6 +22,8 @@ pub struct Arrival {
     /// Zero if the packet had none.
     grh: [u8; GRH_SIZE],
     is_local: bool,
+    /// The GRH's place may hold an IPv4 header.
+    is_ethernet: bool,
 }
 
 // SAFETY: The pointers in the completion are never followed here.
@@ -34,23 +33,13 @@ unsafe impl Sync for Arrival {}
 
 impl Arrival {
     /// Copies a completion. `grh` counts only if the completion says that the packet had one.
-    #[inline(always)]
-    pub(crate) fn write<'a>(
-        place: &'a mut MaybeUninit<Self>,
-        wc: &sys::ib_wc,
-        grh: Option<&[u8; GRH_SIZE]>,
-    ) -> &'a mut Self {
-        let this = place.as_mut_ptr();
-        // SAFETY: The place is ours, and every field is written. A value built first would be
-        // copied twice.
-        unsafe {
-            (&raw mut (*this).wc).copy_from_nonoverlapping(wc, 1);
-            (&raw mut (*this).grh).write([0; GRH_SIZE]);
-            (&raw mut (*this).is_local).write(grh.is_none());
-            if let Some(grh) = grh.filter(|_| wc.wc_flags as u32 & sys::IB_WC_GRH != 0) {
-                (*this).grh = *grh;
-            }
-            place.assume_init_mut()
+    pub(crate) fn new(port: &Port, wc: &sys::ib_wc, grh: Option<&[u8; GRH_SIZE]>) -> Self {
+        let has_grh = wc.wc_flags as u32 & sys::IB_WC_GRH != 0;
+        Self {
+            wc: *wc,
+            grh: *grh.filter(|_| has_grh).unwrap_or(&[0; GRH_SIZE]),
+            is_local: grh.is_none(),
+            is_ethernet: port.is_ethernet(),
         }
     }
 
@@ -71,7 +60,7 @@ impl Arrival {
             port_num: port,
             ..pin_init::zeroed()
         };
-        *Self::write(&mut MaybeUninit::uninit(), &wc, None)
+        Self::new(qp.port(), &wc, None)
     }
 
     /// The completion and the GRH, for C.
@@ -144,6 +133,8 @@ impl Arrival {
     #[cold]
     fn gids(&self, grh: &[u8; GRH_SIZE]) -> Option<Gids> {
         let is_ipv4 = match self.wc.wc_flags as u32 & sys::IB_WC_WITH_NETWORK_HDR_TYPE {
+            // The guess below takes some pairs of InfiniBand GIDs for an IPv4 header.
+            _ if !self.is_ethernet => false,
             // SAFETY: The function reads 40 bytes.
             0 => (unsafe { sys::ib_get_rdma_header_version(grh.as_ptr().cast()) }) == 4,
             _ => u32::from(self.wc.network_hdr_type) == sys::RDMA_NETWORK_IPV4,
@@ -399,7 +390,8 @@ impl Drop for Ah {
 
 /// The latest address handle, since the next send usually goes to the same port.
 ///
-/// One with a GRH is never kept: it would pin a GID and, on RoCE, freeze a MAC address.
+/// One with a GRH is never kept: it would pin a GID and, on RoCE, freeze a MAC address. Nor is one
+/// of an OPA port, which freezes an MTU that the fabric manager may change.
 #[derive(Default)]
 pub struct AhCache(Option<(Address, Arc<Ah>)>);
 
@@ -414,6 +406,7 @@ impl AhCache {
 
     /// Keeps `ah` if it may be kept. Dropping the result may sleep.
     pub fn put(&mut self, address: &Address, ah: &Arc<Ah>) -> impl Sized {
-        (address.global.is_none()).then(|| self.0.replace((*address, ah.clone())))
+        let stays_valid = address.global.is_none() && !ah.port.is_opa();
+        stays_valid.then(|| self.0.replace((*address, ah.clone())))
     }
 }

@@ -2,7 +2,11 @@
 
 //! IB devices and their ports.
 
-use crate::{address::Arrival, os::lease::Lease, sys};
+use crate::{
+    address::Arrival,
+    os::lease::{Lease, Owner},
+    sys,
+};
 use core::ptr::{null, NonNull};
 use kernel::{error::to_result, prelude::*};
 use mad_proto::{
@@ -14,7 +18,7 @@ use mad_proto::{
 ///
 /// # Invariants
 ///
-/// The pointer is to a device that has been added to a client, whose `remove` has not returned.
+/// The pointer is to a device that its driver has registered, and has not finished unregistering.
 pub struct Device(NonNull<sys::ib_device>);
 
 // SAFETY: The RDMA core's functions on a device may be called from any thread.
@@ -32,6 +36,22 @@ impl Device {
 }
 
 impl Lease<Device> {
+    /// Another owner of the device, whose leases the client's removal does not wait for. A move to
+    /// another network namespace removes every client and adds it again, and this can outlast that.
+    ///
+    /// # Safety
+    ///
+    /// The result must be dropped before the driver has finished unregistering the device.
+    pub unsafe fn detach(&self) -> Result<Owner<Device>> {
+        Owner::new::<Error>(Ok(Device(self.0)))
+    }
+
+    /// The number that netlink knows the device by.
+    pub fn index(&self) -> u32 {
+        // SAFETY: The device is alive, and its index is fixed since registration.
+        unsafe { (*self.0.as_ptr()).index }
+    }
+
     /// The ports that carry MADs.
     pub fn mad_ports(&self) -> impl Iterator<Item = Port> + '_ {
         let raw = self.0.as_ptr();
@@ -151,8 +171,7 @@ impl Port {
 
     /// The number that netlink knows the device by.
     pub fn device_index(&self) -> u32 {
-        // SAFETY: The device is alive, and its index is fixed since registration.
-        unsafe { (*self.raw_device()).index }
+        self.device.index()
     }
 
     /// The device, for `dev_warn!` and the like.
@@ -184,6 +203,12 @@ impl Port {
     /// Whether every packet needs a GRH, as on a virtual function.
     pub fn needs_grh(&self) -> bool {
         self.has(sys::RDMA_CORE_CAP_IB_GRH_REQUIRED)
+    }
+
+    /// Whether its packets travel in Ethernet frames.
+    #[inline]
+    pub fn is_ethernet(&self) -> bool {
+        self.has(sys::RDMA_CORE_CAP_ETH_AH)
     }
 
     /// Whether it is an Omni-Path port.

@@ -52,7 +52,8 @@ pub mod shape {
     pub const SA: u32 = 1 << 7;
     /// The last port has no MAD service.
     pub const LAST_PORT_MUTE: u32 = 1 << 8;
-    /// The driver identifies itself as mlx5.
+    /// The driver identifies itself as mlx5. It copies a send's address in the post, and no change
+    /// of state reaches the sending side of its QP1.
     pub const MLX5: u32 = 1 << 9;
     /// The P_Key table starts with 0x7fff, and has 0xffff at index 2, as on Omni-Path.
     pub const LIMITED_FIRST: u32 = 1 << 10;
@@ -61,6 +62,11 @@ pub mod shape {
     pub const TRAPPING: u32 = 1 << 11;
     /// Creating QP1 fails on the last port.
     pub const LAST_QP_FAILS: u32 = 1 << 12;
+    /// The driver identifies itself as mlx4. It copies a send's address in the post, and its QPs
+    /// can be reset.
+    pub const MLX4: u32 = 1 << 13;
+    /// A receive's byte count leaves out the GRH, as on qedr.
+    pub const SHORT_COUNT: u32 = 1 << 14;
 }
 
 /// What a device looks like.
@@ -117,12 +123,20 @@ pub enum Reg {
     ForcedAttr,
     /// The forced result. A forced reply echoes the request as a GetResp.
     ForcedResult,
+    /// For how many milliseconds `process_mad` sleeps before it gives the forced result.
+    ForcedDelay,
     /// If not 0, the output size that `process_mad` reports.
     ReplyLen,
     /// The output P_Key index that `process_mad` reports.
     ReplyPkeyIndex,
     /// Writing 0 or 1 puts that QP in the error state, and raises `IB_EVENT_QP_FATAL`.
     BreakQp,
+    /// Writing 0 or 1 makes that QP's CQ take no more completions, and raises `IB_EVENT_CQ_ERR`.
+    BreakCq,
+    /// While not 0, creating or modifying a QP fails with `EIO`, as on a dead adapter.
+    FailCommands,
+    /// While not 0, destroying a QP fails with `EIO`.
+    FailDestroy,
     /// Writing an `enum ib_event_type` raises that port event.
     Event,
     /// Packets sent, lost ones included.
@@ -135,6 +149,16 @@ pub enum Reg {
     Overruns,
     /// Sends with no address handle, a wrong key or too many bytes.
     BadSends,
+    /// Calls that asked more of the driver than the C MAD layer does. The first is logged.
+    Violations,
+    /// Commands that [`Reg::FailCommands`] has failed.
+    FailedCommands,
+    /// Moves of a QP to the reset state. For QP0 of a real adapter, each takes the link down.
+    Resets,
+    /// QPs created.
+    QpsCreated,
+    /// Address handles created.
+    AhsCreated,
     /// Calls of `process_mad` from a context that cannot sleep.
     AtomicCalls,
     /// Packets that the capture had no room for.

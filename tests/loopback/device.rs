@@ -5,6 +5,7 @@
 use crate::abi::{shape, Reg, Shape, MAX_MAD, PKEYS};
 use crate::helpers::{loopback_alloc_device, loopback_make_switch};
 use crate::network::{Network, Port, GIDS};
+use crate::queues::QpId;
 use crate::trap::TrapAgent;
 use crate::{sma, verbs};
 use core::ptr::{self, NonNull};
@@ -224,7 +225,12 @@ impl Device {
             // SAFETY: The device was registered until now.
             unsafe { ib::ib_unregister_device(self.raw.as_ptr()) };
         }
-        self.hca().objects.load(Relaxed)
+        let left = self.hca().objects.load(Relaxed);
+        for (port, qpn) in self.ports().flat_map(|port| [(port, 0), (port, 1)]) {
+            // SAFETY: The device is not registered. It is usual for the QP not to exist.
+            let _ = unsafe { self.network.clear_up(QpId { port, qpn }) };
+        }
+        left
     }
 }
 
@@ -255,7 +261,7 @@ fn describe(device: &mut ib::ib_device, shape: &Shape, guid: u64) {
     device.node_guid = guid.to_be();
     device.node_desc[..DESCRIPTION.len()].copy_from_slice(DESCRIPTION);
     device.phys_port_cnt = shape.ports;
-    device.num_comp_vectors = 1;
+    device.num_comp_vectors = 2;
     device.local_dma_lkey = LOCAL_DMA_LKEY;
 
     let ops = &mut device.ops;
@@ -277,6 +283,9 @@ fn describe(device: &mut ib::ib_device, shape: &Shape, guid: u64) {
     }
     if shape.flags & shape::MLX5 != 0 {
         ops.driver_id = ib::RDMA_DRIVER_MLX5;
+    }
+    if shape.flags & shape::MLX4 != 0 {
+        ops.driver_id = ib::RDMA_DRIVER_MLX4;
     }
 }
 

@@ -13,6 +13,7 @@ mod network;
 mod queues;
 mod ring;
 mod sma;
+mod strict;
 mod trap;
 mod verbs;
 mod wire;
@@ -145,6 +146,9 @@ impl Control {
     fn write(&self, &mut Access { port, reg, value }: &mut Access) -> Result {
         if reg == Reg::BreakQp as u32 {
             return self.network.break_qp(QpId { port, qpn: value });
+        }
+        if reg == Reg::BreakCq as u32 {
+            return self.network.break_cq(QpId { port, qpn: value });
         }
         if reg == Reg::Event as u32 {
             let devices = self.devices.lock();

@@ -8,8 +8,9 @@
 use crate::abi::{Meta, Reg};
 use crate::network::State;
 use crate::ring::Ring;
+use crate::strict::Uses;
 use crate::verbs::{Interrupt, QpHandle};
-use crate::wire::Buffer;
+use crate::wire::{Buffer, SendRequest};
 use kernel::prelude::*;
 use rdma_bindings as ib;
 
@@ -31,6 +32,8 @@ pub(crate) struct Completion {
 pub(crate) struct Cq {
     pub(crate) entries: Ring<Completion>,
     pub(crate) interrupt: Interrupt,
+    /// It has failed, and loses every completion.
+    pub(crate) is_broken: bool,
 }
 
 pub(crate) struct Receive {
@@ -54,7 +57,7 @@ pub(crate) struct Qp {
     pub(crate) unsignalled: u32,
     pub(crate) posted: Ring<Receive>,
     /// Send completions that a stall holds back.
-    pub(crate) held: Ring<Completion>,
+    pub(crate) held: Ring<(Completion, Uses)>,
 }
 
 pub(crate) const SUCCESS: u32 = ib::IB_WC_SUCCESS;
@@ -74,6 +77,9 @@ impl State {
     fn complete(&mut self, cq: u32, completion: Completion) -> Result {
         let port = completion.qp.port;
         let cq = self.cq(cq)?;
+        if cq.is_broken {
+            return Ok(());
+        }
         if !cq.entries.push(completion) {
             return self.overrun(port);
         }
@@ -98,25 +104,24 @@ impl State {
     pub(crate) fn complete_send(
         &mut self,
         id: QpId,
-        wr_id: u64,
-        signalled: bool,
+        send: &SendRequest<'_>,
         status: u32,
     ) -> Result {
         let stalled = self.port(id.port)?.get(Reg::Stall) != 0;
         let qp = self.qp(id)?;
         qp.unsignalled += 1;
-        if !signalled && !qp.signal_all && status == SUCCESS {
+        if !send.signalled && !qp.signal_all && status == SUCCESS {
             return Ok(());
         }
         let sends = core::mem::take(&mut qp.unsignalled);
         let completion = Completion {
             qp: id,
-            wr_id,
+            wr_id: send.wr_id,
             sends,
             meta: Meta::failed(status),
         };
         if stalled {
-            qp.held.push(completion);
+            qp.held.push((completion, send.uses));
             return Ok(());
         }
         let cq = qp.send_cq;
@@ -127,7 +132,7 @@ impl State {
     pub(crate) fn end_stall(&mut self, port: u32) -> Result {
         *self.port(port)?.reg(Reg::Stall) = 0;
         for id in [0, 1].map(|qpn| QpId { port, qpn }) {
-            while let Some(completion) = self.qp(id).ok().and_then(|qp| qp.held.pop()) {
+            while let Some((completion, _)) = self.qp(id).ok().and_then(|qp| qp.held.pop()) {
                 let cq = self.qp(id)?.send_cq;
                 self.complete(cq, completion)?;
             }
@@ -178,7 +183,7 @@ impl State {
     /// Fails the posted receives, and the sends whose completions are still held.
     fn flush(&mut self, id: QpId) -> Result {
         let cq = self.qp(id)?.send_cq;
-        while let Some(send) = self.qp(id)?.held.pop() {
+        while let Some((send, _)) = self.qp(id)?.held.pop() {
             self.complete(
                 cq,
                 Completion {

@@ -55,6 +55,10 @@ impl<T> Ring<T> {
         Some(item)
     }
 
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &T> {
+        (0..self.len).filter_map(|n| self.slots[self.wrap(self.head + n)].as_ref())
+    }
+
     pub(crate) fn retain(&mut self, keep: impl Fn(&T) -> bool) {
         for _ in 0..self.len {
             if let Some(item) = self.pop().filter(&keep) {

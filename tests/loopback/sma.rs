@@ -202,8 +202,12 @@ pub(crate) unsafe extern "C" fn process_mad(
     }
     let trap_to = (can_sleep && hca.has(shape::TRAPPING) && port.forces(request))
         .then(|| port.get(Reg::SmLid));
+    let delay = port.get(Reg::ForcedDelay) * u32::from(can_sleep && port.forces(request));
     drop(state);
 
+    if delay != 0 {
+        fsleep(Delta::from_millis(delay.into()));
+    }
     if let Some(sm_lid) = trap_to {
         fsleep(Delta::from_millis(1));
         if let Some(agent) = &*hca.network().trap_agent.lock() {

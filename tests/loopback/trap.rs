@@ -10,8 +10,9 @@ use rdma_bindings as ib;
 /// Base version, class, class version and method of a LID-routed trap.
 const TRAP: [u8; 4] = [1, 0x01, 1, 0x05];
 
-/// A registered send-only agent on QP0.
-pub(crate) struct TrapAgent(NonNull<ib::ib_mad_agent>);
+/// A registered send-only agent on QP0. Like mlx4 it keeps an address handle in the MAD layer's PD,
+/// and destroys that only after unregistering.
+pub(crate) struct TrapAgent(NonNull<ib::ib_mad_agent>, Option<NonNull<ib::ib_ah>>);
 
 // SAFETY: Any thread may send through an agent, or unregister it.
 unsafe impl Send for TrapAgent {}
@@ -57,21 +58,31 @@ impl TrapAgent {
                 0,
             )
         })?;
-        NonNull::new(agent).map(Self).ok_or(EINVAL)
+        let mut this = Self(NonNull::new(agent).ok_or(EINVAL)?, None);
+        this.1 = NonNull::new(this.create_ah(1)?);
+        Ok(this)
+    }
+
+    fn create_ah(&self, lid: u16) -> Result<*mut ib::ib_ah> {
+        let agent = self.0.as_ptr();
+        let mut attr: ib::rdma_ah_attr = pin_init::zeroed();
+        attr.type_ = ib::RDMA_AH_ATTR_TYPE_IB;
+        attr.__bindgen_anon_1.ib.dlid = lid;
+        // SAFETY: The agent is registered, so its QP names a live PD.
+        unsafe {
+            attr.port_num = (*agent).port_num.into();
+            from_err_ptr(ib::rdma_create_ah((*(*agent).qp).pd, &mut attr, 0))
+        }
     }
 
     pub(crate) fn send(&self, sm_lid: u16) -> Result {
         let agent = self.0.as_ptr();
-        let mut attr: ib::rdma_ah_attr = pin_init::zeroed();
-        attr.type_ = ib::RDMA_AH_ATTR_TYPE_IB;
-        attr.__bindgen_anon_1.ib.dlid = sm_lid;
         // SAFETY: The agent is registered. The new buffer has 256 bytes, and is ours until posted.
         unsafe {
-            attr.port_num = (*agent).port_num.into();
             let gfp = kernel::bindings::GFP_ATOMIC;
             let buffer = from_err_ptr(ib::ib_create_send_mad(agent, 0, 0, 0, 24, 232, gfp, 1))?;
             (*buffer).mad.cast::<[u8; 4]>().write(TRAP);
-            from_err_ptr(ib::rdma_create_ah((*(*agent).qp).pd, &mut attr, 0))
+            self.create_ah(sm_lid)
                 .and_then(|ah| {
                     (*buffer).ah = ah;
                     to_result(ib::ib_post_send_mad(buffer, ptr::null_mut()))
@@ -85,5 +96,9 @@ impl Drop for TrapAgent {
     fn drop(&mut self) {
         // SAFETY: The agent is registered, and its handler frees every buffer.
         unsafe { ib::ib_unregister_mad_agent(self.0.as_ptr()) };
+        if let Some(ah) = self.1 {
+            // SAFETY: The handle is ours, and the device is still registered.
+            unsafe { ib::rdma_destroy_ah_user(ah.as_ptr(), 0, ptr::null_mut()) };
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 //! The verbs that a MAD layer uses: turns ib_core's structures into calls on the network's state.
 
+use crate::abi::Reg;
 use crate::device::{errno, Hca, MAX_QUEUE};
 use crate::helpers::{irq_work_queue, irq_work_sync, loopback_init_interrupt};
 use crate::queues::Cq;
@@ -44,7 +45,11 @@ pub(crate) fn install(ops: &mut ib::ib_device_ops) {
     ops.get_dma_mr = Some(get_dma_mr);
     ops.reg_user_mr = Some(reg_user_mr);
     ops.dereg_mr = Some(dereg_mr);
+    // And it moves one to another network namespace only if this does.
+    ops.disassociate_ucontext = Some(disassociate_ucontext);
 }
+
+extern "C" fn disassociate_ucontext(_: *mut ib::ib_ucontext) {}
 
 impl Hca {
     fn created(&self, result: Result) -> c_int {
@@ -93,7 +98,10 @@ unsafe extern "C" fn create_ah(
         let ah = &mut *ah.cast::<Ah>();
         ah.attr = *(*init).ah_attr;
         ah.attr.grh.sgid_attr = core::ptr::null();
-        Hca::of(ah.ib.device).created(Ok(()))
+        let hca = Hca::of(ah.ib.device);
+        let mut state = hca.network().state.lock();
+        let port = state.port(hca.port_index(ah.attr.port_num));
+        hca.created(port.map(|port| _ = port.count(Reg::AhsCreated)))
     }
 }
 
@@ -112,9 +120,11 @@ unsafe extern "C" fn query_ah(ah: *mut ib::ib_ah, attr: *mut ib::rdma_ah_attr) -
 unsafe extern "C" fn destroy_ah(ah: *mut ib::ib_ah, _: u32) -> c_int {
     // SAFETY: ib_core passes an `Ah` of our device that nothing may use any more.
     unsafe {
+        let (hca, port) = (Hca::of((*ah).device), (*ah.cast::<Ah>()).attr.port_num);
+        hca.check_ah_is_unused(port, ah as usize);
         // A send that still uses it then goes to LID 0, where a test will notice.
         (*ah.cast::<Ah>()).attr = pin_init::zeroed();
-        Hca::of((*ah).device).destroyed()
+        hca.destroyed()
     }
 }
 
@@ -206,11 +216,12 @@ unsafe extern "C" fn create_cq(
     _: *mut ib::uverbs_attr_bundle,
 ) -> c_int {
     // SAFETY: ib_core passes a new `DriverCq` of our device, and its attributes.
-    let (hca, cq, size) = unsafe {
+    let (hca, cq, size, vector) = unsafe {
         (
             Hca::of((*cq).device),
             &mut *cq.cast::<DriverCq>(),
             (*attr).cqe,
+            (*attr).comp_vector,
         )
     };
     if size > MAX_QUEUE {
@@ -221,10 +232,15 @@ unsafe extern "C" fn create_cq(
     unsafe { loopback_init_interrupt(&mut cq.interrupt, interrupt) };
     hca.created(Ring::new(size as usize).and_then(|entries| {
         let mut state = hca.network().state.lock();
+        state.require(hca.shape.first_port, vector == 0, "completion vector 0")?;
         let index = state.cqs.iter().position(Option::is_none).ok_or(ENOSPC)?;
         // INVARIANT: `destroy_cq` takes it out again.
         let interrupt = Interrupt(&raw mut *cq);
-        state.cqs[index] = Some(Cq { entries, interrupt });
+        state.cqs[index] = Some(Cq {
+            entries,
+            interrupt,
+            is_broken: false,
+        });
         cq.index = index as u32;
         Ok(())
     }))

@@ -5,11 +5,14 @@
 use crate::abi::{Meta, Packet, Reg, GRH_LEN, MAX_MAD, WITH_GRH};
 use crate::network::{Network, Port, State};
 use crate::queues::{QpId, FLUSHED, SUCCESS};
+use crate::strict::Uses;
 use core::ptr;
 use kernel::prelude::*;
 use rdma_bindings as ib;
 
 const PERMISSIVE_LID: u32 = 0xffff;
+/// RoCE adapters put an IPv4 header this far into the GRH's place, and write nothing before it.
+const IPV4_OFFSET: usize = 20;
 /// The bit of a P_Key that marks a full member.
 const FULL_MEMBER: u32 = 0x8000;
 /// The bit of a work request's Q_Key that selects the QP's own.
@@ -64,6 +67,7 @@ pub(crate) struct SendRequest<'a> {
     pub(crate) pkey_index: u16,
     pub(crate) port_num: u32,
     pub(crate) parts: &'a [&'a [u8]],
+    pub(crate) uses: Uses,
 }
 
 impl Frame<'_> {
@@ -120,6 +124,12 @@ impl Port {
 
 impl State {
     pub(crate) fn post_send(&mut self, net: &Network, id: QpId, send: &SendRequest<'_>) -> Result {
+        let is_reused = self.holds_send(id, |it| it.buffer == send.uses.buffer);
+        self.require(
+            id.port,
+            !is_reused,
+            "a buffer is not reused before its completion",
+        )?;
         let port = self.port(id.port)?;
         if port.count_down(Reg::FailPost) {
             return Err(EIO);
@@ -146,7 +156,7 @@ impl State {
         } else {
             SUCCESS
         };
-        self.complete_send(id, send.wr_id, send.signalled, status)
+        self.complete_send(id, send, status)
     }
 
     fn transmit(&mut self, net: &Network, id: QpId, send: &SendRequest<'_>) -> Result {
@@ -263,7 +273,8 @@ impl State {
         port.count(Reg::Received);
 
         if let Some(grh) = frame.grh {
-            receive.buffer.write(0, grh);
+            let start = usize::from(grh.starts_with(&[0; IPV4_OFFSET])) * IPV4_OFFSET;
+            receive.buffer.write(start, &grh[start..]);
         }
         let mut end = GRH_LEN;
         for part in frame.parts {

@@ -115,7 +115,6 @@ unsafe extern "C" fn ib_register_mad_agent(
             rmpp_version,
             flags,
             policy: Policy::default(),
-            lazy: false,
             handlers,
             identity: module_at(handlers.address()),
         })

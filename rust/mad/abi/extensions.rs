@@ -128,7 +128,6 @@ unsafe extern "C" fn register_agent(
             rmpp_version: a.rmpp_version.try_into()?,
             flags: a.flags,
             policy: policy_of(a.flags, 0),
-            lazy: a.flags & sys::IB_MAD_LAZY_COMPLETION != 0,
             handlers,
             identity: match a.name {
                 [0, ..] if a.pid == 0 => module_at(handlers.address()),

@@ -77,6 +77,8 @@ unsafe extern "C" fn ib_mad_init() -> c_int {
     from_result(|| {
         let control = ctl::create()?;
         let client = create_caches().and_then(|()| Registration::new(Depths { send, receive }));
+        let client =
+            client.inspect_err(|error| pr_err!("Couldn't register ib_mad client: {:?}\n", error));
         // SAFETY: Without a client, no packet or buffer has been made.
         let client = client.inspect_err(|_| unsafe { destroy_caches() })?;
         LAYER.lock().client = Some(client);

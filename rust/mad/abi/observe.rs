@@ -156,8 +156,7 @@ pub(super) fn dropped(qp: &QueuePair, id: u32, reason: Reason) {
     let place = Place {
         device: qp.port().device_index(),
         port: qp.port().number(),
-        // SAFETY: The QP is alive, and its type is fixed.
-        qp: (unsafe { (*qp.as_raw()).qp_type } != sys::IB_QPT_SMI).into(),
+        qp: qp.kind() as u32,
     };
     // SAFETY: The function reads that many bytes of the name.
     unsafe { ib_mad_trace_drop(&place, id, reason.name().as_ptr(), reason.name().len()) }

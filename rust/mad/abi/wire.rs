@@ -3,7 +3,8 @@
 //! Where the engine's packets meet the send queue.
 
 use super::{observe, Posted};
-use kernel::prelude::*;
+use crate::log;
+use kernel::{prelude::*, sync::Arc};
 use mad_proto::{
     engine::{self, Transmission},
     stats::Reason,
@@ -12,94 +13,82 @@ use mad_proto::{
 };
 use rdma::{
     address::Datagram,
-    verbs::{NoRoute, SendQueue, BATCH},
+    verbs::{NoRoute, QueuePair, SendQueue},
 };
 
 /// The engine's way to the device.
 pub(crate) struct Wire {
-    pub(crate) queue: SendQueue,
-    /// The QP has failed, and could not be reset.
-    pub(crate) is_dead: bool,
+    /// `None` while the driver has no QP. The engine is then paused.
+    pub(crate) queue: Option<SendQueue>,
+    pair: Arc<QueuePair>,
+    /// The driver refused the last post.
+    is_refusing: bool,
 }
 
 impl Wire {
-    pub(crate) fn new(queue: SendQueue) -> Self {
+    pub(crate) fn new(pair: Arc<QueuePair>) -> Self {
         Self {
-            queue,
-            is_dead: false,
+            queue: None,
+            pair,
+            is_refusing: false,
         }
     }
 
     /// Sends a MAD of `agent` that has no buffer.
-    #[inline(always)]
     pub(crate) fn send_datagram(
         &mut self,
         to: &Datagram,
         agent: Handle,
         mad: &Mad,
     ) -> Result<Result, NoRoute> {
-        if self.is_dead {
-            return Ok(Err(EIO));
-        }
-        self.queue.post_datagram(to, agent.into(), |slot| {
+        let queue = self.queue.as_mut().ok_or(NoRoute::Taken)?;
+        let result = queue.post_datagram(to, agent.into(), |slot| {
             Mad::mut_from_prefix(slot).ok()?.0.copy_from(mad);
             Some(MAD_SIZE)
-        })
+        })?;
+        Ok(self.note(result))
     }
 
-    #[inline(always)]
-    fn stage_with(
-        &mut self,
-        buffer: &Posted,
-        packet: &Transmission,
-        write: impl FnOnce(&mut [u8]) -> Option<usize>,
-    ) -> Result {
-        if self.is_dead {
-            return Err(EIO);
+    /// Logs the first of a run of refusals.
+    fn note(&mut self, result: Result) -> Result {
+        if let (Err(error), false) = (result, self.is_refusing) {
+            log::error(&self.pair, fmt!("ib_post_send failed: {:?}", error));
         }
-        let (target, tag) = (buffer.target(packet.redirected), packet.handle.into());
-        // SAFETY: The engine neither completes nor redirects a buffer while the device has a packet
-        // of it, and until then the client or the route keeps the address handle alive.
-        unsafe {
-            self.queue.stage(target, tag, |slot| {
-                let len = write(slot)?;
-                if observe::is_on() {
-                    observe::sent(buffer.agent(), target, slot.get(..len)?);
-                }
-                Some(len)
-            })
-        }
+        self.is_refusing = result.is_err();
+        result
     }
 }
-
-static_assert!(engine::BURST as usize <= BATCH);
 
 impl engine::Wire<Posted> for Wire {
     type Error = Error;
 
-    #[inline(always)]
     fn transmit(&mut self, buffer: &Posted, packet: Transmission) -> Result {
-        self.stage_with(buffer, &packet, |slot| buffer.write(slot))?;
-        self.queue.flush().map_err(|refused| refused.error)
-    }
-
-    #[inline(always)]
-    fn stage(&mut self, buffer: &Posted, packet: Transmission) -> Result {
-        let segment = packet.segment.ok_or(EINVAL)?;
-        self.stage_with(buffer, &packet, |slot| buffer.write_segment(segment, slot))
-    }
-
-    fn flush(&mut self) -> Result<(), (Error, u32)> {
-        (self.queue.flush()).map_err(|refused| (refused.error, refused.count))
+        let queue = self.queue.as_mut().ok_or(EIO)?;
+        let target = buffer.target(packet.redirected);
+        let fill = |slot: &mut [u8]| {
+            let len = match packet.segment {
+                Some(segment) => buffer.write_segment(segment, slot)?,
+                None => buffer.write(slot)?,
+            };
+            if observe::is_on() {
+                // SAFETY: The buffer is posted, so its address handle is alive.
+                unsafe { observe::sent(buffer.agent(), target, slot.get(..len)?) };
+            }
+            Some(len)
+        };
+        // SAFETY: The engine neither completes nor redirects a buffer until the queue has given its
+        // packets back, and until then the client or the route keeps the address handle alive.
+        let result = unsafe { queue.post(target, packet.handle.into(), fill) };
+        self.note(result)
     }
 
     fn dropped(&self, id: u32, reason: Reason) {
         if observe::is_on() {
-            observe::dropped(self.queue.qp(), id, reason);
+            observe::dropped(&self.pair, id, reason);
         }
     }
 
     fn lmc(&self) -> u8 {
-        self.queue.qp().port().lmc()
+        self.pair.port().lmc()
     }
 }

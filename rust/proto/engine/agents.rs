@@ -30,8 +30,6 @@ pub struct Profile {
     pub receives: bool,
     /// Whether the engine runs RMPP for it.
     pub rmpp: bool,
-    /// Whether its successful sends may complete a little late.
-    pub lazy: bool,
 }
 
 impl Profile {
@@ -61,7 +59,6 @@ pub(super) struct Agent<C> {
     pub(super) id: u32,
     pub(super) receives: bool,
     pub(super) rmpp: bool,
-    pub(super) lazy: bool,
     pub(super) closing: bool,
     /// Its entry in the table of claims.
     pub(super) claim: Option<u32>,
@@ -129,7 +126,6 @@ impl<E: Environment> Engine<E> {
             id: profile.id,
             receives: profile.receives,
             rmpp: profile.rmpp,
-            lazy: profile.lazy,
             closing: false,
             claim: None,
             credits: profile.credits(self.config.receive_depth).max(1),
@@ -178,6 +174,12 @@ impl<E: Environment> Engine<E> {
             }
         }
         (end < self.transactions.capacity()).then_some(end)
+    }
+
+    /// Whether an agent without a receive handler is registered, as a driver's own are.
+    pub fn has_send_only_agent(&self) -> bool {
+        let mut agents = (0..self.agents.capacity()).filter_map(|index| self.agents.get(index));
+        agents.any(|agent| !agent.receives && !agent.closing)
     }
 
     /// The number of listeners.

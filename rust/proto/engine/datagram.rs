@@ -23,7 +23,6 @@ impl<E: Environment> Engine<E> {
         let event = match result {
             Ok(()) => {
                 self.in_flight = self.in_flight.wrapping_add(1);
-                self.hurried |= self.in_flight > self.config.send_depth / 2;
                 Event::Sent
             }
             Err(_) => Event::SendError,
@@ -36,8 +35,7 @@ impl<E: Environment> Engine<E> {
     /// As [`Self::sent`], for a packet of [`Self::send_datagram`]. Its agent may have gone.
     #[inline]
     pub fn datagram_sent(&mut self, agent: Handle, outcome: Outcome) {
-        self.in_flight = self.in_flight.saturating_sub(1);
-        self.hurried &= self.in_flight != 0;
+        self.free_slot();
         if outcome != Outcome::Success {
             self.counters.count(Event::SendError, 1);
             if let Some(agent) = self.agents.resolve_mut(agent) {

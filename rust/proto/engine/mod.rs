@@ -40,8 +40,6 @@ use transfers::Grants;
 
 /// The most send buffers that may exist on one QP.
 pub const MAX_BUFFERS: u32 = 1 << 19;
-/// The most segments that a transfer sends in one turn.
-pub const BURST: u32 = 16;
 /// The transactions in one page of memory.
 pub const PAGE_OF_TRANSACTIONS: usize = 16;
 
@@ -79,18 +77,8 @@ pub trait Wire<B> {
     /// Why the device refused a packet.
     type Error;
 
-    /// Hands a MAD to the device.
+    /// Hands one packet to the device.
     fn transmit(&mut self, buffer: &B, packet: Transmission) -> Result<(), Self::Error>;
-
-    /// The same for a segment, which may wait for [`Self::flush`] with up to [`BURST`] in all.
-    fn stage(&mut self, buffer: &B, packet: Transmission) -> Result<(), Self::Error> {
-        self.transmit(buffer, packet)
-    }
-
-    /// Hands the staged segments to the device. An error comes with how many it did not take.
-    fn flush(&mut self) -> Result<(), (Self::Error, u32)> {
-        Ok(())
-    }
 
     /// How many low bits of the port's LID select a path.
     fn lmc(&self) -> u8;
@@ -101,7 +89,7 @@ pub trait Wire<B> {
 
 /// The end of a post.
 pub struct Completion<E: Environment> {
-    /// What was posted. The device has finished with it.
+    /// What was posted. The device no longer needs it.
     pub buffer: E::Buffer,
     /// How it ended.
     pub outcome: Outcome,
@@ -163,9 +151,9 @@ pub struct Engine<E: Environment> {
     bulk: List,
     /// The transactions whose completion is due.
     done: List,
+    /// The places in the send queue that are taken.
     in_flight: u32,
     bulk_in_flight: u32,
-    hurried: bool,
     paused: bool,
 }
 
@@ -188,7 +176,6 @@ impl<E: Environment> Engine<E> {
             done: List::EMPTY,
             in_flight: 0,
             bulk_in_flight: 0,
-            hurried: false,
             paused: false,
         })
     }

@@ -93,12 +93,27 @@ impl<E: Environment> Engine<E> {
     /// Takes the device's completion of one packet: [`Outcome::Success`] or [`Outcome::Failed`].
     ///
     /// Call [`Self::pump`] after a batch of these.
-    #[inline(always)]
     pub fn sent(&mut self, handle: Handle, outcome: Outcome, now: Millis) -> Option<()> {
+        self.release(handle, outcome, now)?;
+        self.free_slot();
+        Some(())
+    }
+
+    /// Treats a packet that a stalled device still holds as lost. Its place in the send queue stays
+    /// taken until [`Self::free_slot`].
+    pub fn abandon(&mut self, handle: Handle, now: Millis) -> Option<()> {
+        self.release(handle, Outcome::Refused, now)
+    }
+
+    /// Takes the device's completion of a packet that belongs to no post.
+    pub fn free_slot(&mut self) {
+        self.in_flight = self.in_flight.saturating_sub(1);
+    }
+
+    /// Lets a post go on that has been waiting for the device to finish with one of its packets.
+    fn release(&mut self, handle: Handle, outcome: Outcome, now: Millis) -> Option<()> {
         let (index, transaction) = (handle.index(), self.transactions.resolve_mut(handle)?);
         transaction.in_flight = transaction.in_flight.checked_sub(1)?;
-        self.in_flight = self.in_flight.wrapping_sub(1);
-        self.hurried &= self.in_flight != 0;
         let is_bulk = transaction.transfer.is_some();
         self.bulk_in_flight = self.bulk_in_flight.wrapping_sub(is_bulk.into());
 
@@ -144,15 +159,7 @@ impl<E: Environment> Engine<E> {
         self.in_flight
     }
 
-    /// Whether something waits for the device's send completions.
-    ///
-    /// If not, the caller can save an interrupt, and collect them within a few milliseconds.
-    #[inline]
-    pub fn is_hurried(&self) -> bool {
-        self.hurried
-    }
-
-    /// Holds back all packets while the QP is being reset, or lets them go again.
+    /// Holds back all packets while the QP is being repaired, or lets them go again.
     pub fn set_paused(&mut self, paused: bool) {
         self.paused = paused;
         self.pump();
@@ -219,6 +226,13 @@ impl<E: Environment> Engine<E> {
         if is_open {
             return self.transmit(index);
         }
+        self.enqueue(index);
+        None
+    }
+
+    /// Makes a plain MAD wait for its agent's turn at the send queue.
+    fn enqueue(&mut self, index: u32) -> Option<()> {
+        let transaction = self.transactions.get_mut(index)?;
         transaction.state = State::Queued;
         let agent_index = transaction.agent;
         let agent = self.agents.get_mut(agent_index)?;
@@ -227,8 +241,7 @@ impl<E: Environment> Engine<E> {
         if is_first {
             (self.agents).push_back(&mut self.turns, Lane::Queue, agent_index);
         }
-        self.hurried = true;
-        None
+        Some(())
     }
 
     /// As [`Self::send`], when nobody is there to take an error.
@@ -276,9 +289,8 @@ impl<E: Environment> Engine<E> {
         if state != State::Active {
             self.dequeue(index, state);
         }
-        match is_idle {
-            true => (self.transactions).push_back(&mut self.done, Lane::Queue, index),
-            false => self.hurried = true,
+        if is_idle {
+            (self.transactions).push_back(&mut self.done, Lane::Queue, index);
         }
         if has_credit {
             self.return_credit(agent);
@@ -312,30 +324,29 @@ impl<E: Environment> Engine<E> {
     }
 
     /// Passes a credit to the head of the agent's backlog, or keeps it for the next post.
-    #[inline]
     pub(super) fn return_credit(&mut self, agent_index: u32) -> Option<()> {
-        loop {
-            let agent = self.agents.get_mut(agent_index)?;
-            let Some(index) = agent.backlog.front().filter(|_| !agent.closing) else {
-                agent.credits = agent.credits.saturating_add(1);
-                return Some(());
-            };
-            (self.transactions).unlink(&mut agent.backlog, Lane::Queue, index);
-            self.transactions.get_mut(index)?.state = State::Active;
-            if !matches!(self.send(index), Some(Err(_))) {
-                return Some(());
-            }
-            self.refuse_without_credit(index);
+        let index = self.pass_credit(agent_index)?;
+        if let Some(Err(_)) = self.send(index) {
+            // A dead device refuses the whole backlog, however long. So this credit is passed on
+            // here, and the next request is left to `pump`, which does a bounded amount of work.
+            self.transactions.get_mut(index)?.needs_credit = false;
+            self.finish(index, Outcome::Refused);
+            let next = self.pass_credit(agent_index)?;
+            self.enqueue(next);
         }
+        Some(())
     }
 
-    /// Ends a transaction that the device refused, and leaves its credit with the caller. Passing
-    /// it on from here would recurse once for each entry of the backlog.
-    #[cold]
-    #[inline(never)]
-    fn refuse_without_credit(&mut self, index: u32) -> Option<()> {
-        self.transactions.get_mut(index)?.needs_credit = false;
-        self.finish(index, Outcome::Refused)
+    /// Gives a credit to the head of the agent's backlog, which it returns, or else to the agent.
+    fn pass_credit(&mut self, agent_index: u32) -> Option<u32> {
+        let agent = self.agents.get_mut(agent_index)?;
+        let Some(index) = agent.backlog.front().filter(|_| !agent.closing) else {
+            agent.credits = agent.credits.saturating_add(1);
+            return None;
+        };
+        (self.transactions).unlink(&mut agent.backlog, Lane::Queue, index);
+        self.transactions.get_mut(index)?.state = State::Active;
+        Some(index)
     }
 
     /// Removes an ended transaction that is in no list.

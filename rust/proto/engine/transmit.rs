@@ -3,21 +3,60 @@
 //! Sharing the send queue, and handing packets to it.
 
 use super::{
-    queue::WireError, transaction::State, Engine, Environment, Outcome, Transmission, Wire, BURST,
+    queue::WireError, transaction::State, Engine, Environment, Outcome, Transmission, Wire,
 };
-use crate::{stats::Event, store::Lane};
+use crate::{stats::Event, store::Lane, Millis};
 
-/// A timeout below this starts from a prompt send completion. A longer one can afford a late one.
-const SHORT_TIMEOUT: u32 = 64;
+/// The most segments that a transfer sends in one turn.
+const BURST: u32 = 16;
+/// The most turns that one call of [`Engine::pump`] or [`Engine::shed`] serves.
+const MAX_TURNS: usize = 64;
 
 impl<E: Environment> Engine<E> {
-    /// Fills the send queue with what has been waiting for it.
-    #[inline]
+    /// Gives the send queue some of what has been waiting for it.
     pub fn pump(&mut self) {
-        if !self.turns.is_empty() || !self.bulk.is_empty() {
-            while self.pump_agent().is_some() | self.pump_bulk().is_some() {}
-            self.hurried |= self.in_flight != 0 && !(self.turns.is_empty() && self.bulk.is_empty());
+        for _ in 0..MAX_TURNS {
+            if self.pump_agent().is_none() & self.pump_bulk().is_none() {
+                break;
+            }
         }
+    }
+
+    /// Whether [`Self::pump`] has work.
+    pub fn can_pump(&self) -> bool {
+        let has_bulk = !self.bulk.is_empty() && self.bulk_room() != 0;
+        self.has_room() && (has_bulk || !self.turns.is_empty())
+    }
+
+    /// Whether any packet waits for the send queue.
+    pub fn has_queued(&self) -> bool {
+        !self.turns.is_empty() || !self.bulk.is_empty()
+    }
+
+    /// Treats some of the packets that wait for the send queue as lost, because the device has
+    /// stopped sending. Their posts then time out or fail, instead of waiting for ever.
+    pub fn shed(&mut self, now: Millis) {
+        for _ in 0..MAX_TURNS {
+            let Some(index) = self.next_turn().or_else(|| self.next_transfer()) else {
+                break;
+            };
+            self.lose(index, now);
+        }
+    }
+
+    /// Goes on as if the next packets of an active transaction had been lost on the wire.
+    fn lose(&mut self, index: u32, now: Millis) -> Option<()> {
+        self.account(index, 0, true);
+        let transaction = self.transactions.get_mut(index)?;
+        match &mut transaction.transfer {
+            Some(transfer) => {
+                (0..BURST).for_each(|_| _ = transfer.sender.next_segment());
+                self.requeue_transfer(index);
+            }
+            None if transaction.timeout_ms == 0 => return self.finish(index, Outcome::Refused),
+            None => {}
+        }
+        self.wait_if_idle(index, now)
     }
 
     #[inline]
@@ -31,41 +70,60 @@ impl<E: Environment> Engine<E> {
         self.has_room() && self.turns.is_empty()
     }
 
-    /// Sends one MAD of the agent whose turn it is.
-    fn pump_agent(&mut self) -> Option<()> {
-        let agent_index = self.turns.front().filter(|_| self.has_room())?;
-        (self.agents).unlink(&mut self.turns, Lane::Queue, agent_index);
+    /// How many more segments the device may have. Transfers get half of the send queue.
+    fn bulk_room(&self) -> u32 {
+        let depth = self.config.send_depth;
+        let share = (depth / 2).saturating_sub(self.bulk_in_flight);
+        share.min(depth.saturating_sub(self.in_flight))
+    }
+
+    /// Takes the next MAD of the agent whose turn it is, and makes it active.
+    fn next_turn(&mut self) -> Option<u32> {
+        let agent_index = self.agents.pop_front(&mut self.turns, Lane::Queue)?;
         let agent = self.agents.get_mut(agent_index)?;
         let index = self.transactions.pop_front(&mut agent.ready, Lane::Queue)?;
         if !agent.ready.is_empty() {
             (self.agents).push_back(&mut self.turns, Lane::Queue, agent_index);
         }
         self.transactions.get_mut(index)?.state = State::Active;
+        Some(index)
+    }
+
+    /// Takes the transfer whose turn it is, and makes it active.
+    fn next_transfer(&mut self) -> Option<u32> {
+        let index = self.transactions.pop_front(&mut self.bulk, Lane::Queue)?;
+        self.transactions.get_mut(index)?.state = State::Active;
+        Some(index)
+    }
+
+    /// Gives a transfer another turn, if it has more segments to send.
+    fn requeue_transfer(&mut self, index: u32) -> Option<()> {
+        let transaction = self.transactions.get_mut(index)?;
+        if transaction.transfer.as_ref()?.sender.has_more() {
+            transaction.state = State::Queued;
+            (self.transactions).push_back(&mut self.bulk, Lane::Queue, index);
+        }
+        Some(())
+    }
+
+    /// Sends one MAD of the agent whose turn it is.
+    fn pump_agent(&mut self) -> Option<()> {
+        let index = self.has_room().then(|| self.next_turn())??;
         if self.transmit(index)?.is_err() {
             self.finish(index, Outcome::Refused);
         }
         Some(())
     }
 
-    /// Sends some segments of the transfer whose turn it is. Transfers get half of the send queue.
+    /// Sends some segments of the transfer whose turn it is.
     fn pump_bulk(&mut self) -> Option<()> {
-        let depth = self.config.send_depth;
-        let share = (depth / 2).saturating_sub(self.bulk_in_flight);
-        let index = (self.bulk.front()).filter(|_| self.has_room() && share != 0)?;
+        let room = self.bulk_room();
+        let index = (room != 0 && !self.paused).then(|| self.next_transfer())??;
         let turn = if self.turns.is_empty() { BURST } else { 1 };
-        let limit = turn.min(share).min(depth.saturating_sub(self.in_flight));
-        let result = self.transmit_segments(index, limit);
-        (self.transactions).unlink(&mut self.bulk, Lane::Queue, index);
-        let transaction = self.transactions.get_mut(index)?;
-        transaction.state = State::Active;
-        if let Some(Err(_)) = result {
-            return self.finish(index, Outcome::Refused);
+        match self.transmit_segments(index, turn.min(room)) {
+            Some(Err(_)) => self.finish(index, Outcome::Refused),
+            _ => self.requeue_transfer(index),
         }
-        if transaction.transfer.as_ref()?.sender.has_more() {
-            transaction.state = State::Queued;
-            (self.transactions).push_back(&mut self.bulk, Lane::Queue, index);
-        }
-        Some(())
     }
 
     /// Hands a plain MAD to the device, which has room.
@@ -102,11 +160,8 @@ impl<E: Environment> Engine<E> {
                 segment: Some((transfer.layout, number)),
                 redirected: transaction.hops != 0,
             };
-            result = self.wire.stage(&transaction.buffer, packet);
+            result = self.wire.transmit(&transaction.buffer, packet);
             count = count.wrapping_add(result.is_ok().into());
-        }
-        if let Err((error, refused)) = self.wire.flush() {
-            (count, result) = (count.saturating_sub(refused), Err(error));
         }
         self.bulk_in_flight = self.bulk_in_flight.wrapping_add(count);
         self.account(index, count, result.is_err());
@@ -114,7 +169,6 @@ impl<E: Environment> Engine<E> {
     }
 
     /// Notes that the device has taken `count` packets of a transaction, and perhaps refused one.
-    #[inline(always)]
     fn account(&mut self, index: u32, count: u32, is_refused: bool) -> Option<()> {
         let transaction = self.transactions.get_mut(index)?;
         let agent = self.agents.get_mut(transaction.agent)?;
@@ -126,11 +180,6 @@ impl<E: Environment> Engine<E> {
         self.counters.count(Event::Sent, count.into());
         transaction.in_flight = transaction.in_flight.wrapping_add(count as u16);
         self.in_flight = self.in_flight.wrapping_add(count);
-        let is_awaited = match transaction.timeout_ms {
-            0 => !agent.lazy && transaction.transfer.is_none(),
-            timeout => timeout < SHORT_TIMEOUT,
-        };
-        self.hurried |= count != 0 && (is_awaited || self.in_flight > self.config.send_depth / 2);
         Some(())
     }
 }

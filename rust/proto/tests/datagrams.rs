@@ -19,9 +19,8 @@ fn d13_datagrams_fill_the_send_queue_and_no_more() {
         (sent, node.engine.in_flight(), node.engine.outstanding()),
         (128, 128, 0)
     );
-    assert!(node.engine.is_hurried());
     (0..128).for_each(|_| node.engine.datagram_sent(agent.handle, Outcome::Success));
-    assert!(!node.engine.is_hurried() && !node.engine.has_completions());
+    assert!(node.engine.in_flight() == 0 && !node.engine.has_completions());
     assert_eq!(node.engine.counters.event(Event::Sent), 128);
 }
 

@@ -66,7 +66,7 @@ fn k10_an_early_response_is_delivered_once_and_the_completion_waits_for_the_devi
     node.receive(&response);
     assert_eq!((node.inbox.len(), node.inbox[0].answers), (1, Some(0)));
     assert_eq!(node.drops(Reason::Unmatched), 1);
-    assert!(node.done.is_empty() && node.engine.is_hurried());
+    assert!(node.done.is_empty());
     node.complete(1, FAILED);
     assert_eq!(node.outcomes(), [Outcome::Success]);
 }

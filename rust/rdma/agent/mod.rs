@@ -16,7 +16,7 @@ use crate::{
     device::Port,
     sys,
 };
-use core::{mem::MaybeUninit, ptr::NonNull};
+use core::ptr::NonNull;
 use kernel::{prelude::*, sync::Arc};
 use mad_proto::{
     wire::{Header, Mad},
@@ -123,8 +123,7 @@ impl<H: Handler> Agent<H> {
         &self.context.handler
     }
 
-    /// Waits until the completions that the device has reported have reached the handler. Only an
-    /// agent with [`Registration::lazy`] can be behind.
+    /// Waits until the completions that the device has reported have reached the handler.
     pub fn flush_completions(&self) {
         if let Some(flush) = self
             .context
@@ -159,17 +158,17 @@ impl<H: Handler> Agent<H> {
         request: *mut sys::ib_mad_send_buf,
         receive: *mut sys::ib_mad_recv_wc,
     ) {
-        let mut place = MaybeUninit::uninit();
+        // SAFETY: This is a callback of the agent.
+        let (handler, endpoint) = unsafe { Self::context(raw) };
         // SAFETY: The layer hands over `receive`, and keeps `request` alive during the call.
-        let ((handler, endpoint), (mad, arrival)) =
-            unsafe { (Self::context(raw), Received::from_raw(receive, &mut place)) };
+        let (mad, arrival) = unsafe { Received::from_raw(receive, endpoint.port) };
         // A local SMP comes with its sender's buffer, whoever that is and whatever it holds.
         let is_answer = !request.is_null() && mad.mad().header.is_response();
         // SAFETY: As above. Every buffer of this agent was posted by `Outgoing`.
         let cookie = unsafe {
             (is_answer && (*request).mad_agent == raw).then(|| outgoing::cookie(request))
         };
-        handler.received(endpoint, mad, arrival, cookie);
+        handler.received(endpoint, mad, &arrival, cookie);
     }
 
     /// # Safety

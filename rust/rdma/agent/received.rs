@@ -4,10 +4,11 @@
 
 use crate::{
     address::Arrival,
+    device::Port,
     os::{cgroup::Cgroup, task},
     sys,
 };
-use core::{mem::MaybeUninit, ptr::NonNull};
+use core::ptr::NonNull;
 use kernel::{container_of, ffi::c_uint};
 use mad_proto::wire::{class, Mad};
 
@@ -31,15 +32,11 @@ impl Received {
     /// # Safety
     ///
     /// `raw` must be the argument of a receive handler that is still running.
-    #[inline(always)]
-    pub(super) unsafe fn from_raw(
-        raw: *mut sys::ib_mad_recv_wc,
-        place: &mut MaybeUninit<Arrival>,
-    ) -> (Self, &Arrival) {
+    pub(super) unsafe fn from_raw(raw: *mut sys::ib_mad_recv_wc, port: &Port) -> (Self, Arrival) {
         // SAFETY: During the handler the completion is valid, and the GRH is null or valid.
         unsafe {
             let grh = (*raw).recv_buf.grh.cast::<[u8; 40]>().as_ref();
-            let arrival = Arrival::write(place, &*(*raw).wc, grh);
+            let arrival = Arrival::new(port, &*(*raw).wc, grh);
             (Self(NonNull::new_unchecked(raw)), arrival)
         }
     }

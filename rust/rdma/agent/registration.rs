@@ -44,7 +44,7 @@ pub struct Registration<'a> {
     pub policy: Policy,
     /// See [`Notices`].
     pub notices: Notices<'a>,
-    /// Lets successful sends complete up to two ticks late, which saves an interrupt for each.
+    /// Says that nothing waits for its successful sends to complete. That changes nothing today.
     pub lazy: bool,
     /// The name that administrators see: the module's, or that of the process that it serves.
     pub name: &'a [u8],

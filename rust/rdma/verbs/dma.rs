@@ -7,7 +7,7 @@ use core::{cell::UnsafeCell, ptr::NonNull};
 use kernel::{bindings::dma_data_direction, error::to_result, prelude::*};
 
 pub(super) const TO_DEVICE: c_int = dma_data_direction::DMA_TO_DEVICE.0 as c_int;
-pub(super) const FROM_DEVICE: c_int = dma_data_direction::DMA_FROM_DEVICE.0 as c_int;
+pub(super) const BIDIRECTIONAL: c_int = dma_data_direction::DMA_BIDIRECTIONAL.0 as c_int;
 
 /// The largest unit of allocation and of mapping.
 const CHUNK: usize = 16384;
@@ -99,7 +99,7 @@ impl Slots {
     }
 
     /// The slot has `size` initialised bytes.
-    #[inline(always)]
+    #[inline]
     pub(super) fn get(&self, id: u16) -> Option<Slot> {
         let number = usize::from(id).wrapping_shr(self.shift);
         let offset = (usize::from(id) ^ number.wrapping_shl(self.shift)).wrapping_mul(self.stride);
@@ -123,18 +123,21 @@ impl Slots {
         }
     }
 
-    /// Hands some of these slots to the device, by their DMA addresses.
+    /// Hands one of these slots to the device.
     #[inline]
-    pub(super) fn give(&self, slots: impl IntoIterator<Item = u64>) {
+    pub(super) fn give(&self, slot: Slot) {
         if self.needs_sync {
-            for dma in slots {
-                let device = self.port.raw_device();
-                // SAFETY: By the invariant, the range is mapped on this device in this direction.
-                unsafe {
-                    sys::rdma_helper_dma_sync_for_device(device, dma, self.size, self.direction)
-                }
+            let device = self.port.raw_device();
+            // SAFETY: By the invariant, the range is mapped on this device in this direction.
+            unsafe {
+                sys::rdma_helper_dma_sync_for_device(device, slot.dma, self.size, self.direction)
             }
         }
+    }
+
+    /// Leaves the memory allocated and mapped for good, because the device may still use it.
+    pub(super) fn leak(&mut self) {
+        self.chunks.drain_all().for_each(core::mem::forget);
     }
 }
 

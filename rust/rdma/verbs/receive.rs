@@ -1,20 +1,25 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The receive queue. It reuses its buffers, so a lack of memory can never empty it.
+//! The receive queue and the CQ. Buffers are reused, so a lack of memory can never empty the queue.
 
-use super::{slot_of, work_id, QueuePair, Reset};
+use super::{
+    hardware::{Alert, Failure, Hardware, Reset, Step},
+    SendQueue,
+};
 use crate::{
     address::{Arrival, GRH_SIZE},
     sys,
 };
-use core::{
-    mem::MaybeUninit,
-    ptr::{null, null_mut},
-};
+use core::{ops::Range, ptr::null};
 use kernel::{error::to_result, prelude::*, sync::Arc};
+use mad_proto::wire::HEADER_SIZE;
 
-/// The most completions taken, or receives posted, in one call to the driver.
+/// The most completions that one poll takes.
 pub const BATCH: usize = 16;
+
+/// Marks the id of a receive. The rest of a work request's id is its slot. A completion's opcode
+/// cannot tell the queues apart, since it is undefined after an error.
+const RECEIVE: u64 = 1 << 32;
 
 /// A packet in its receive buffer.
 pub struct Reception<'a> {
@@ -34,165 +39,173 @@ pub enum NoPacket {
     Failed,
 }
 
-/// The most buffers that may wait for [`ReceiveQueue::refill`]: a poll's, and some of earlier ones.
-const MAX_IDLE: usize = BATCH + BATCH / 2;
-
-#[derive(Zeroable)]
-struct Scratch {
-    completions: [sys::ib_wc; BATCH],
-    /// A chain that runs backwards, so that any number of them can be posted as they are.
-    requests: [(sys::ib_recv_wr, sys::ib_sge); MAX_IDLE],
-}
-
-/// The receive side of a [`QueuePair`].
+/// The receive side of an open QP, and the CQ of both sides. Dropping it may sleep.
 ///
 /// # Invariants
 ///
-/// The device does not own the slots of the `unread` completions, nor those of the first `idle`
-/// requests; and if it `is_drained`, none at all.
+/// The device does not own the slots in `idle`, nor those of the completions that are unread.
 pub struct ReceiveQueue {
-    qp: Arc<QueuePair>,
-    scratch: KBox<Scratch>,
-    idle: usize,
-    is_drained: bool,
-    /// The completions from the last poll that are still to be given out.
-    unread: core::ops::Range<usize>,
+    pub(super) hardware: Arc<Hardware>,
+    completions: KBox<[sys::ib_wc; BATCH]>,
+    /// The completions of the last poll that each side has yet to look at.
+    unread_receives: Range<usize>,
+    unread_sends: Range<usize>,
+    /// The slots that wait for [`Self::refill`].
+    idle: KVec<u16>,
     /// That of the packet that was last given out.
-    arrival: MaybeUninit<Arrival>,
-    epoch: u32,
+    arrival: Option<Arrival>,
 }
 
-// SAFETY: The pointers in the scratch space point into it, or are never followed.
+// SAFETY: The pointers in the completions are never followed.
 unsafe impl Send for ReceiveQueue {}
 
+fn id_of(wc: &sys::ib_wc) -> u64 {
+    // SAFETY: Any bits are a valid `u64`.
+    unsafe { wc.__bindgen_anon_1.wr_id }
+}
+
 impl ReceiveQueue {
-    pub(super) fn new(qp: Arc<QueuePair>) -> Result<Self> {
-        let mut scratch = KBox::<Scratch>::zeroed(GFP_KERNEL)?;
-        let mut previous = null_mut();
-        for (request, sge) in &mut scratch.requests {
-            (sge.length, sge.lkey) = (qp.receive_slots.size() as u32, qp.lkey);
-            (request.next, request.sg_list, request.num_sge) = (previous, sge, 1);
-            previous = request;
-        }
+    pub(super) fn new(hardware: Arc<Hardware>) -> Result<Self> {
         Ok(Self {
-            scratch,
-            idle: 0,
-            is_drained: true,
-            unread: 0..0,
-            arrival: MaybeUninit::uninit(),
-            epoch: 0,
-            qp,
+            completions: KBox::zeroed(GFP_KERNEL)?,
+            unread_receives: 0..0,
+            unread_sends: 0..0,
+            idle: KVec::with_capacity(hardware.pair.depths.receive as usize, GFP_KERNEL)?,
+            arrival: None,
+            hardware,
         })
     }
 
-    /// Takes up to [`BATCH`] completions, and tells how many.
-    #[inline]
-    pub fn poll(&mut self) -> usize {
-        self.unread = 0..(self.qp.receive_cq).poll(self.qp.port(), &mut self.scratch.completions);
-        self.unread.end
+    /// Starts a QP that is new or reset, and posts every slot.
+    pub(super) fn start(&mut self) -> Result<(), Failure> {
+        self.hardware.start()?;
+        self.idle.clear();
+        for index in self.hardware.receive_slots.ids() {
+            // There is room for every slot.
+            let _ = self.idle.push_within_capacity(index);
+        }
+        (self.refill()).map_err(|error| Failure(Step::PostReceives, error))
     }
 
-    /// The next of the receives that were polled. Before polling again, take them all, and
-    /// [`Self::refill`] if half a [`BATCH`] is idle.
-    #[inline(always)]
+    /// Takes up to [`BATCH`] completions, and tells how many. Before polling again, read them all
+    /// with [`SendQueue::next_done`] and [`Self::next_reception`].
+    pub fn poll(&mut self) -> usize {
+        let count = self.hardware.poll(&mut *self.completions);
+        (self.unread_receives, self.unread_sends) = (0..count, 0..count);
+        count
+    }
+
+    /// How many of the completions that were polled are of receives.
+    pub fn polled_receives(&self) -> usize {
+        let polled = self.completions.iter().take(self.unread_receives.end);
+        polled.filter(|wc| id_of(wc) & RECEIVE != 0).count()
+    }
+
+    /// The slot and the completion of the next send that was polled, if `queue` is of this QP.
+    pub(super) fn next_send(&mut self, queue: &SendQueue) -> Option<(u16, &sys::ib_wc)> {
+        let unread = self.unread_sends.by_ref();
+        let mut polled = unread.filter_map(|index| self.completions.get(index));
+        let wc = polled.find(|wc| id_of(wc) & RECEIVE == 0)?;
+        Arc::ptr_eq(&self.hardware, &queue.hardware).then_some((id_of(wc) as u16, wc))
+    }
+
+    /// The next of the receives that were polled.
     pub fn next_reception(&mut self) -> Option<Result<Reception<'_>, NoPacket>> {
-        let Scratch {
-            completions,
-            requests,
-        } = &mut *self.scratch;
-        let (wc, index) = loop {
-            let wc = completions.get(self.unread.next()?)?;
-            if let Some(index) = slot_of(wc, self.epoch) {
-                break (wc, index);
-            }
-        };
-        let slots = &self.qp.receive_slots;
+        let unread = self.unread_receives.by_ref();
+        let mut polled = unread.filter_map(|index| self.completions.get(index));
+        let wc = polled.find(|wc| id_of(wc) & RECEIVE != 0)?;
+        if wc.status == sys::IB_WC_WR_FLUSH_ERR {
+            // Posting the slot again would only have it flushed again.
+            return Some(Err(NoPacket::Flushed));
+        }
+        let (pair, slots) = (&self.hardware.pair, &self.hardware.receive_slots);
+        let index = id_of(wc) as u16;
         let slot = slots.get(index)?;
         slots.take(slot);
-        if let Some((request, sge)) = requests.get_mut(self.idle) {
-            (request.__bindgen_anon_1.wr_id, sge.addr) = (work_id(self.epoch, index), slot.dma);
-            self.idle = self.idle.wrapping_add(1);
+        // There is room for every slot.
+        let _ = self.idle.push_within_capacity(index);
+        if wc.status != sys::IB_WC_SUCCESS {
+            return Some(Err(NoPacket::Failed));
         }
-        match wc.status {
-            sys::IB_WC_SUCCESS => {}
-            sys::IB_WC_WR_FLUSH_ERR => return Some(Err(NoPacket::Flushed)),
-            _ => return Some(Err(NoPacket::Failed)),
-        }
+
         // SAFETY: The device has finished with the slot, and it is not posted again while `self` is
         // borrowed.
         let bytes = unsafe { core::slice::from_raw_parts_mut(slot.cpu.as_ptr(), slots.size()) };
         let (grh, buffer) = bytes.split_first_chunk_mut()?;
-        let len = (wc.byte_len as usize).saturating_sub(GRH_SIZE);
-        match buffer.get_mut(len..) {
-            Some([]) | None => {}
-            Some(rest) => rest.fill(0),
-        }
+        // qedr leaves the GRH out of the count, so it cannot say where a MAD ends. Only OPA needs
+        // that, and elsewhere it serves to recognise what is too short to be a MAD at all.
+        let len = match (wc.byte_len as usize).saturating_sub(GRH_SIZE) {
+            len if len < HEADER_SIZE || pair.port().is_opa() => len.min(buffer.len()),
+            _ => buffer.len(),
+        };
+        // Agents may keep the completion for longer than the driver's QP lasts.
+        let wc = sys::ib_wc {
+            qp: pair.as_raw(),
+            ..*wc
+        };
         Some(Ok(Reception {
-            arrival: Arrival::write(&mut self.arrival, wc, Some(grh)),
-            len: len.min(buffer.len()),
+            arrival: (self.arrival).insert(Arrival::new(pair.port(), &wc, Some(grh))),
             buffer,
+            len,
         }))
     }
 
-    /// How many buffers the device does not have.
-    #[inline]
-    pub fn idle(&self) -> usize {
-        self.idle
-    }
-
-    /// Posts every buffer that the device does not have. After an error only a reset brings them
-    /// all back.
-    #[inline]
+    /// Posts the slots whose packets have been given out.
     pub fn refill(&mut self) -> Result {
-        match self.is_drained {
-            true => self.post_all(),
-            false => self.post_idle(),
+        while let Some(&index) = self.idle.last() {
+            self.post(index)?;
+            self.idle.pop();
         }
+        Ok(())
     }
 
-    /// Asks for a wake-up at the next receive, and tells whether one has been missed.
-    #[inline]
-    pub fn arm(&self) -> bool {
-        self.qp.receive_cq.arm(self.qp.port())
-    }
-
-    /// Takes every buffer back after a reset.
-    pub fn reclaim(&mut self, reset: &Reset<'_>) {
-        if reset.is_of(&self.qp) {
-            self.epoch = self.epoch.wrapping_add(1);
-            while self.poll() != 0 {}
-            (self.idle, self.is_drained) = (0, true);
-        }
-    }
-
-    #[cold]
-    fn post_all(&mut self) -> Result {
-        let qp = self.qp.clone();
-        self.is_drained = false;
-        for index in qp.receive_slots.ids() {
-            let (request, sge) = self.scratch.requests.get_mut(self.idle).ok_or(EINVAL)?;
-            request.__bindgen_anon_1.wr_id = work_id(self.epoch, index);
-            sge.addr = qp.receive_slots.get(index).ok_or(EINVAL)?.dma;
-            self.idle = self.idle.wrapping_add(1);
-            if self.idle == BATCH {
-                self.post_idle()?;
-            }
-        }
-        self.post_idle()
-    }
-
-    #[inline(always)]
-    fn post_idle(&mut self) -> Result {
-        let idle = (self.scratch.requests.get(..core::mem::take(&mut self.idle))).unwrap_or(&[]);
-        let Some((first, _)) = idle.last() else {
-            return Ok(());
+    /// Clears and posts a slot that is in `idle`. The device overwrites only as much as arrives,
+    /// and the rest must show nothing of an earlier packet.
+    fn post(&mut self, index: u16) -> Result {
+        let (hardware, slots) = (&self.hardware, &self.hardware.receive_slots);
+        let post = hardware.operations().post_recv.ok_or(EOPNOTSUPP)?;
+        let slot = slots.get(index).ok_or(EINVAL)?;
+        // SAFETY: By the invariant the device does not own the slot, and `self` is exclusive.
+        unsafe { slot.cpu.write_bytes(0, slots.size()) };
+        slots.give(slot);
+        let mut sge = sys::ib_sge {
+            addr: slot.dma,
+            length: slots.size() as u32,
+            lkey: hardware.lkey,
         };
-        let post = self.qp.port().operations().post_recv.ok_or(EOPNOTSUPP)?;
-        (self.qp.receive_slots).give(idle.iter().map(|(_, sge)| sge.addr));
-        // SAFETY: The chain is valid during the call, and its slots are mapped while the QP lives.
-        match unsafe { post(self.qp.as_raw(), first, &mut null()) } {
-            0 => Ok(()),
-            error => to_result(error),
-        }
+        let mut request: sys::ib_recv_wr = pin_init::zeroed();
+        request.__bindgen_anon_1.wr_id = RECEIVE | u64::from(index);
+        (request.sg_list, request.num_sge) = (&raw mut sge, 1);
+        // SAFETY: The request is valid during the call, and the slot is mapped while the QP lives.
+        let errno = unsafe { post(hardware.raw.as_ptr(), &request, &mut null()) };
+        to_result(errno)
+    }
+
+    /// Asks for a wake-up at the next completion, and tells whether one has been missed.
+    pub fn arm(&self) -> Result<bool> {
+        self.hardware.arm()
+    }
+
+    /// The fatal event that the device has reported, if any.
+    pub fn alert(&self) -> Option<Alert> {
+        self.hardware.alert()
+    }
+
+    /// Forgets an [`Alert::Qp`].
+    pub fn dismiss_alert(&self) {
+        self.hardware.dismiss_alert();
+    }
+
+    /// Lets the QP send again after [`super::Trouble::Halted`]. May sleep.
+    pub fn resume(&self) -> Result {
+        self.hardware.resume()
+    }
+
+    /// Takes every work request away from the device, if that is the QP's [`super::Remedy`]. May
+    /// sleep. [`SendQueue::reclaim`] and [`Reset::restart`] should follow.
+    pub fn reset(&mut self) -> Result<Reset<'_>, Failure> {
+        (self.hardware.reset()).map_err(|error| Failure(Step::Enter("RESET"), error))?;
+        while self.poll() != 0 {}
+        Ok(Reset(self))
     }
 }

@@ -34,7 +34,7 @@ struct Route {
     ah: Ah,
 }
 
-#[inline(always)]
+#[inline]
 fn key_of(address: &Address) -> u32 {
     let [low, high] = address.lid.to_le_bytes();
     u32::from_le_bytes([low, high, address.sl, address.path_bits])
@@ -54,7 +54,7 @@ impl Routes {
     }
 
     /// The place and the handle of the route to `address`, which stays until it is released.
-    #[inline(always)]
+    #[inline]
     pub(super) fn hold(&mut self, address: &Address) -> Result<(u8, *mut sys::ib_ah), NoRoute> {
         let place = usize::from(address.lid) % PLACES;
         match self.0.get_mut(place) {
@@ -67,7 +67,7 @@ impl Routes {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn release(&mut self, place: u8) {
         if let Some(Some(route)) = self.0.get_mut(usize::from(place)) {
             route.packets = route.packets.wrapping_sub(1);

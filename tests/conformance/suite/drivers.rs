@@ -17,7 +17,7 @@ const FORWARDING: Post = Post {
 
 /// D10, D12, K15.
 fn mlx4_may_destroy_the_ah_of_a_trap_once_post_returns() {
-    let rig = Rig::new();
+    let rig = Rig::shaped(shape::MLX4);
     for class in [class::SM, class::PERF] {
         let agent = send_only(&rig, class::qp(class));
         let trap = Mad::new(class, method::TRAP).with_tid(0xabcd_0000_0000_0001);

@@ -41,6 +41,7 @@ mod policies;
 mod ports;
 mod random;
 mod receiving;
+mod recovery;
 mod registration;
 mod rmpp_receiving;
 mod rmpp_sending;
@@ -79,6 +80,7 @@ const GROUPS: &[(&str, Cases)] = &[
     ("policies", policies::CASES),
     ("ports", ports::CASES),
     ("receiving", receiving::CASES),
+    ("recovery", recovery::CASES),
     ("registration", registration::CASES),
     ("rmpp_receiving", rmpp_receiving::CASES),
     ("rmpp_sending", rmpp_sending::CASES),

@@ -5,7 +5,6 @@
 use crate::rig::*;
 
 const RTS: u32 = 3;
-const ERR: u32 = 6;
 const QP1_QKEY: u32 = 0x8001_0000;
 
 /// K1, K2.
@@ -340,27 +339,6 @@ fn failed_receives_are_posted_again() {
     }
 }
 
-/// D14.
-fn a_qp_in_error_is_reset() {
-    let rig = Rig::new();
-    let agent = Agent::new(&rig, get_server());
-    rig.set(Reg::BreakQp, 1_u32);
-    rig.assert_quiet(0);
-    if !rust_core() {
-        let buffer = agent.send(&get(1), Post::ONE_WAY);
-        assert_completes(&agent, buffer, status::WR_FLUSH_ERR);
-        return assert_eq!(rig.qp(1).unwrap().state, ERR);
-    }
-    wait_until("QP1 is ready again", || {
-        rig.qp(1).is_ok_and(|qp| qp.state == RTS)
-    });
-    rig.inject(&get(1));
-    assert_eq!(agent.received().mads, [get(1)]);
-    let buffer = agent.send(&get(2), Post::ONE_WAY);
-    assert_completes(&agent, buffer, status::SUCCESS);
-    assert_eq!(rig.sent().mad, get(2));
-}
-
 /// D1.
 fn port_events_leave_outstanding_requests_alone() {
     let rig = Rig::new();
@@ -413,7 +391,6 @@ cases![
     a_send_error_fails_that_send_and_those_behind_it_are_sent_again,
     a_send_error_on_a_request_counts_as_a_lost_packet,
     failed_receives_are_posted_again,
-    a_qp_in_error_is_reset,
     port_events_leave_outstanding_requests_alone,
     devices_come_and_go_under_traffic,
 ];

@@ -11,7 +11,8 @@ pub use libc::{EAGAIN, EFAULT, EINTR, EINVAL, EIO, ENODEV, ENOMEM, ENOSPC, EPROT
 pub use std::time::{Duration, Instant};
 
 use harness::Stack;
-use std::os::unix::thread::JoinHandleExt;
+use std::io::{Read, Seek};
+use std::os::unix::{fs::OpenOptionsExt, thread::JoinHandleExt};
 use std::path::Path;
 use std::thread::{self, JoinHandle};
 use std::{fs, io, ops::Deref, sync::mpsc};
@@ -111,6 +112,13 @@ impl Rig {
         }
     }
 
+    /// Waits until one of our core's counters has this value.
+    #[track_caller]
+    pub fn await_count(&self, name: &str, expected: u64) {
+        let path = self.sysfs().join("mad").join(name);
+        wait_until(name, || text(&path) == expected.to_string());
+    }
+
     /// Waits until the MAD layer has seen every send completion of a QP.
     pub fn await_completions(&self, qp: u32) {
         wait_until("the sends are reaped", || self.qp(qp).unwrap().sends == 0);
@@ -142,6 +150,7 @@ impl Drop for Rig {
             for reg in [
                 Reg::Overruns,
                 Reg::BadSends,
+                Reg::Violations,
                 Reg::AtomicCalls,
                 Reg::CaptureLost,
             ] {
@@ -163,6 +172,41 @@ pub fn errno<T>(result: io::Result<T>) -> i32 {
 #[track_caller]
 pub fn text(path: impl AsRef<Path>) -> String {
     fs::read_to_string(path).unwrap().trim_end().to_owned()
+}
+
+/// The kernel's log, from the moment that this was made.
+pub struct KernelLog(fs::File);
+
+impl KernelLog {
+    pub fn start() -> Self {
+        let mut options = fs::File::options();
+        let file = options.read(true).custom_flags(libc::O_NONBLOCK);
+        let mut file = file.open("/dev/kmsg").unwrap();
+        file.seek(io::SeekFrom::End(0)).unwrap();
+        Self(file)
+    }
+
+    /// The lines that have come since the last call, and that contain `word`.
+    pub fn lines_with(&mut self, word: &str) -> Vec<String> {
+        let mut buffer = [0; 8192];
+        let records = std::iter::from_fn(|| {
+            let len = self.0.read(&mut buffer).ok()?;
+            let record = String::from_utf8_lossy(&buffer[..len]);
+            Some(record.split_once(';')?.1.lines().next()?.to_owned())
+        });
+        records.filter(|line| line.contains(word)).collect()
+    }
+
+    /// Asserts that exactly one new line has the first of `words`, and that it has the others too.
+    #[track_caller]
+    pub fn assert_one(&mut self, words: &[&str]) {
+        let lines = self.lines_with(words[0]);
+        let has_all = |line: &String| words.iter().all(|word| line.contains(word));
+        assert!(
+            lines.len() == 1 && has_all(&lines[0]),
+            "{words:?} in {lines:?}"
+        );
+    }
 }
 
 /// A Get that no driver answers and no flow control holds back.

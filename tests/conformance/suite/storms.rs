@@ -69,7 +69,7 @@ fn f2_a_server_that_stops_reading_pins_a_bounded_amount() {
 }
 
 fn f6_unregister_outlasts_a_device_that_completes_nothing() {
-    let rig = Rig::new();
+    let rig = Rig::shaped(shape::MLX4);
     let agent = Agent::new(&rig, Registration::client(1));
     let stall = rig.stall();
     let send = |low| agent.send(&get(agent.tid(low)), Post::REQUEST);
@@ -94,7 +94,8 @@ fn f6_unregister_outlasts_a_device_that_completes_nothing() {
     drop(stall);
     wait_until("QP1 receives", || rig.qp(1).unwrap().receives == RECV_DEPTH);
     rig.settle(1);
-    rig.assert_counted("resets", 1);
+    rig.assert_counted("stalls", 1);
+    assert_eq!([Reg::Resets, Reg::QpsCreated].map(|it| rig.get(it)), [0, 2]);
 }
 
 fn f7_a_device_comes_and_goes_200_times_under_gets() {

@@ -209,20 +209,6 @@ fn retries_recover_from_a_lossy_cable() {
     assert!(a.get(Reg::Sent) > 12);
 }
 
-/// D14.
-fn sends_that_the_device_never_completes_are_given_up() {
-    let (rig, agent) = client();
-    let stall = rig.stall();
-    let send = agent.send(&get(1), Post::ONE_WAY);
-    if rust_core() {
-        assert_ne!(agent.completed().status, status::SUCCESS);
-    } else {
-        assert!(agent.event_within(Duration::from_secs(12)).is_none());
-        drop(stall);
-        assert_completes(&agent, send, status::SUCCESS);
-    }
-}
-
 cases![
     a_request_is_repeated_unchanged_and_then_times_out,
     a_completion_tells_how_many_retries_were_used,
@@ -235,5 +221,4 @@ cases![
     modify_restarts_the_wait_and_applies_to_later_retries,
     modify_can_lengthen_the_wait_of_a_send_in_flight,
     retries_recover_from_a_lossy_cable,
-    sends_that_the_device_never_completes_are_given_up,
 ];

@@ -3,11 +3,12 @@
 //! Creates, modifies and destroys QP0 and QP1.
 
 use super::cq_parts;
-use crate::abi::shape;
+use crate::abi::{shape, Reg};
 use crate::device::{errno, Hca, MAX_QUEUE, MAX_SGE};
-use crate::network::Network;
+use crate::network::{Network, State};
 use crate::queues::{Qp, QpId};
 use crate::ring::Ring;
+use core::ptr::null_mut;
 use kernel::prelude::*;
 use rdma_bindings as ib;
 
@@ -40,6 +41,64 @@ impl Network {
             }
         }
         Ok(())
+    }
+
+    /// Makes a QP's CQ fail as an overrun would, and tells its owner.
+    pub(crate) fn break_cq(&self, id: QpId) -> Result {
+        let _alive = self.qp_events.lock();
+        let mut state = self.state.lock();
+        let &mut Qp {
+            handle, recv_cq, ..
+        } = state.qp(id)?;
+        state.cq(recv_cq)?.is_broken = true;
+        drop(state);
+
+        let mut event = ib::ib_event {
+            event: ib::IB_EVENT_CQ_ERR,
+            ..pin_init::zeroed()
+        };
+        // SAFETY: The QP was in the state, `destroy` waits for `qp_events`, and the CQ outlives it.
+        unsafe {
+            let cq = (*handle.0).recv_cq;
+            (event.device, event.element.cq) = ((*cq).device, cq);
+            if let Some(handler) = (*cq).event_handler {
+                handler(&mut event, (*cq).cq_context);
+            }
+        }
+        Ok(())
+    }
+
+    /// Destroys a QP that [`Reg::FailDestroy`] has made its owner leave behind, with its CQ and PD.
+    ///
+    /// # Safety
+    ///
+    /// The QP's device has been unregistered, but not yet freed.
+    pub(crate) unsafe fn clear_up(&self, id: QpId) -> Result {
+        let mut state = self.state.lock();
+        *state.port(id.port)?.reg(Reg::FailDestroy) = 0;
+        let QpHandle(qp) = state.qp(id)?.handle;
+        drop(state);
+        // SAFETY: The owner has gone with the device, so nothing else uses these.
+        unsafe {
+            let (cq, pd) = ((*qp).recv_cq, (*qp).pd);
+            ib::ib_destroy_qp_user(qp, null_mut());
+            ib::ib_destroy_cq_user(cq, null_mut());
+            if (*pd).usecnt.counter == 0 {
+                ib::ib_dealloc_pd_user(pd, null_mut());
+            }
+        }
+        Ok(())
+    }
+}
+
+impl State {
+    fn take_command(&mut self, port: u32) -> Result {
+        let port = self.port(port)?;
+        if port.get(Reg::FailCommands) == 0 {
+            return Ok(());
+        }
+        port.count(Reg::FailedCommands);
+        Err(EIO)
     }
 }
 
@@ -93,10 +152,16 @@ fn add(hca: &Hca, id: QpId, handle: QpHandle, init: &ib::ib_qp_init_attr) -> Res
         held: Ring::new(cap.max_send_wr as usize)?,
     };
     let mut state = hca.network().state.lock();
+    state.take_command(id.port)?;
+    state.require(id.port, send_cq == recv_cq, "one CQ for both queues")?;
+    // SAFETY: As above.
+    let has_room = unsafe { (*init.send_cq).cqe } as u32 >= cap.max_send_wr + cap.max_recv_wr;
+    state.require(id.port, has_room, "a CQ that holds both queues")?;
     let Some(slot @ None) = state.port(id.port)?.qps.get_mut(id.qpn as usize) else {
         return Err(EBUSY);
     };
     *slot = Some(qp);
+    state.port(id.port)?.count(Reg::QpsCreated);
     Ok(())
 }
 
@@ -122,8 +187,17 @@ pub(super) unsafe extern "C" fn create(
 
 fn change(hca: &Hca, id: QpId, attr: &ib::ib_qp_attr, mask: u32) -> Result {
     let mut state = hca.network().state.lock();
-    let qp = state.qp(id)?;
+    state.take_command(id.port)?;
     let given = |bit| mask & bit != 0;
+    if given(ib::IB_QP_STATE) && matches!(attr.qp_state, ib::IB_QPS_RESET | ib::IB_QPS_ERR) {
+        let is_allowed = hca.can_reset() && attr.qp_state == ib::IB_QPS_RESET;
+        state.require(id.port, is_allowed, "no move to RESET or ERR")?;
+        state.port(id.port)?.count(Reg::Resets);
+    }
+    let qp = state.qp(id)?;
+    if hca.has(shape::MLX5) && id.qpn == 1 && qp.state == ib::IB_QPS_SQE {
+        return Err(EINVAL);
+    }
     let next = if given(ib::IB_QP_STATE) {
         attr.qp_state
     } else {
@@ -184,6 +258,12 @@ pub(super) unsafe extern "C" fn destroy(qp: *mut ib::ib_qp, _: *mut ib::ib_udata
     let (hca, id) = unsafe { qp_parts(qp) };
     let _no_events = hca.network().qp_events.lock();
     let mut state = hca.network().state.lock();
+    if state
+        .port(id.port)
+        .is_ok_and(|port| port.get(Reg::FailDestroy) != 0)
+    {
+        return errno(Err(EIO));
+    }
     let _ = state.set_state(id, ib::IB_QPS_RESET);
     let removed = state
         .port(id.port)

@@ -4,9 +4,10 @@
 
 use super::queue_pair::qp_parts;
 use super::{cq_parts, signal_of, Ah};
-use crate::abi::GRH_LEN;
-use crate::device::{LOCAL_DMA_LKEY, MAX_SGE};
+use crate::abi::{shape, GRH_LEN};
+use crate::device::{errno, Hca, LOCAL_DMA_LKEY, MAX_SGE};
 use crate::queues::{Completion, Receive};
+use crate::strict::Uses;
 use crate::wire::{Buffer, SendRequest};
 use core::slice;
 use core::sync::atomic::Ordering::SeqCst;
@@ -57,6 +58,10 @@ unsafe fn with_send(
         qkey: ud.remote_qkey,
         pkey_index: ud.pkey_index,
         port_num: ud.port_num,
+        uses: Uses {
+            buffer: parts.first().map_or(0, |part| part.as_ptr() as usize),
+            ah: ud.ah as usize,
+        },
         parts,
     })
 }
@@ -66,24 +71,19 @@ unsafe fn with_send(
 /// The arguments are what ib_core promises to `post_send`.
 pub(super) unsafe extern "C" fn post_send(
     qp: *mut ib::ib_qp,
-    mut wr: *const ib::ib_send_wr,
+    wr: *const ib::ib_send_wr,
     bad: *mut *const ib::ib_send_wr,
 ) -> c_int {
     // SAFETY: The caller passes a QP of our device.
     let (hca, id) = unsafe { qp_parts(qp) };
     let network = hca.network();
     let mut state = network.state.lock();
-    while !wr.is_null() {
-        // SAFETY: The caller passes a chain of work requests, and a place for the bad one.
-        unsafe {
-            if let Err(error) = with_send(wr, |send| state.post_send(network, id, send)) {
-                *bad = wr;
-                return error.to_errno();
-            }
-            wr = (*wr).next;
-        }
+    // SAFETY: The caller passes a work request, and a place for the bad one.
+    unsafe {
+        let result = (state.require(id.port, (*wr).next.is_null(), "one send in each post"))
+            .and_then(|()| with_send(wr, |send| state.post_send(network, id, send)));
+        errno(result.inspect_err(|_| *bad = wr))
     }
-    0
 }
 
 /// # Safety
@@ -108,28 +108,26 @@ unsafe fn receive_of(wr: &ib::ib_recv_wr) -> Result<Receive> {
 /// The arguments are what ib_core promises to `post_recv`.
 pub(super) unsafe extern "C" fn post_recv(
     qp: *mut ib::ib_qp,
-    mut wr: *const ib::ib_recv_wr,
+    wr: *const ib::ib_recv_wr,
     bad: *mut *const ib::ib_recv_wr,
 ) -> c_int {
     // SAFETY: The caller passes a QP of our device.
     let (hca, id) = unsafe { qp_parts(qp) };
     let mut state = hca.network().state.lock();
-    while !wr.is_null() {
-        // SAFETY: The caller passes a chain of work requests, and a place for the bad one.
-        unsafe {
-            if let Err(error) = receive_of(&*wr).and_then(|it| state.post_receive(id, it)) {
-                *bad = wr;
-                return error.to_errno();
-            }
-            wr = (*wr).next;
-        }
+    // SAFETY: The caller passes a work request, and a place for the bad one.
+    unsafe {
+        let result = (state.require(id.port, (*wr).next.is_null(), "one receive in each post"))
+            .and_then(|()| state.post_receive(id, receive_of(&*wr)?));
+        errno(result.inspect_err(|_| *bad = wr))
     }
-    0
 }
 
-fn report(completion: &Completion, qp: *mut ib::ib_qp) -> ib::ib_wc {
+fn report(hca: &Hca, completion: &Completion, qp: *mut ib::ib_qp) -> ib::ib_wc {
     let meta = &completion.meta;
     let (opcode, byte_len) = match completion.sends {
+        // After an error these mean nothing.
+        _ if meta.status != ib::IB_WC_SUCCESS => (ib::IB_WC_RDMA_READ, u32::MAX),
+        0 if hca.has(shape::SHORT_COUNT) => (ib::IB_WC_RECV, meta.len),
         0 => (ib::IB_WC_RECV, meta.len + GRH_LEN as u32),
         _ => (ib::IB_WC_SEND, 0),
     };
@@ -171,7 +169,10 @@ pub(super) unsafe extern "C" fn poll_cq(
             return polled;
         };
         // SAFETY: The caller passes an array of `room` entries.
-        unsafe { wcs.add(polled as usize).write(report(&completion, qp.0)) };
+        unsafe {
+            wcs.add(polled as usize)
+                .write(report(hca, &completion, qp.0))
+        };
     }
     room
 }

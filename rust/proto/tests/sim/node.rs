@@ -62,6 +62,8 @@ pub struct Device {
     /// The packets that have not completed, each with the serial of its post and whether it was
     /// redirected.
     pending: VecDeque<(Handle, usize, bool)>,
+    /// How many more it holds that belong to no post.
+    abandoned: usize,
 }
 
 impl Device {
@@ -75,7 +77,10 @@ impl Wire<Post> for Device {
     type Error = ();
 
     fn transmit(&mut self, post: &Post, packet: Transmission) -> Result<(), ()> {
-        assert!(self.pending.len() < self.depth, "the send queue overflows");
+        assert!(
+            self.pending.len() + self.abandoned < self.depth,
+            "the send queue overflows"
+        );
         if self.refuses {
             return Err(());
         }
@@ -244,7 +249,26 @@ impl Node {
             let (handle, ..) = self.engine.wire.pending.pop_front().unwrap();
             self.engine.sent(handle, outcome, self.now).unwrap();
         }
-        self.engine.pump();
+        self.collect();
+    }
+
+    /// Gives up on all that a stalled device holds or has no room for, as the kernel does.
+    pub fn give_up_sends(&mut self) {
+        while let Some((handle, ..)) = self.engine.wire.pending.pop_front() {
+            self.engine.wire.abandoned += 1;
+            self.engine.abandon(handle, self.now).unwrap();
+        }
+        while self.engine.has_queued() {
+            self.engine.shed(self.now);
+        }
+        self.collect();
+    }
+
+    /// Lets the device finish the packets that were given up on.
+    pub fn wake_device(&mut self) {
+        for _ in 0..std::mem::take(&mut self.engine.wire.abandoned) {
+            self.engine.free_slot();
+        }
         self.collect();
     }
 
@@ -414,12 +438,15 @@ impl Node {
     }
 
     fn collect(&mut self) {
+        while self.engine.can_pump() {
+            self.engine.pump();
+        }
         while let Some(completion) = self.engine.next_completion() {
             self.note(completion);
         }
         assert_eq!(
             self.engine.in_flight() as usize,
-            self.engine.wire.pending.len()
+            self.engine.wire.pending.len() + self.engine.wire.abandoned
         );
     }
 }
