@@ -10,6 +10,7 @@
 #include <linux/nospec.h>
 #include <linux/nsproxy.h>
 #include <linux/random.h>
+#include <linux/ratelimit.h>
 #include <linux/sched/mm.h>
 #include <net/net_namespace.h>
 #include <rdma/ib_mad_ext.h>
@@ -27,6 +28,8 @@ HELPER(enum rdma_ah_attr_type, ah_type, (struct ib_device *dev, u32 port), retur
 /* A task that is exiting has lost its namespaces by the time its files are released. */
 HELPER(bool, visible, (const struct ib_device *dev),
        return current->nsproxy && rdma_dev_access_netns(dev, current->nsproxy->net_ns))
+HELPER(bool, same_netns, (const struct ib_device *a, const struct ib_device *b),
+       return rdma_dev_access_netns(a, read_pnet(&b->coredev.rdma_net)))
 HELPER(const char *, device_name, (const struct ib_device *dev), return dev_name(&dev->dev))
 HELPER(void *, client_data, (struct ib_device *dev, struct ib_client *client), return ib_get_client_data(dev, client))
 
@@ -100,6 +103,8 @@ HELPER(void, sysfs_attr_init, (struct attribute *attr), sysfs_attr_init(attr))
 HELPER(size_t, index_nospec, (size_t index, size_t size), return array_index_nospec(index, size))
 HELPER(struct net *, get_current_net, (void), return current->nsproxy ? get_net(current->nsproxy->net_ns) : NULL)
 HELPER(void, put_net, (struct net *net), if (net) put_net(net))
+HELPER(void, ratelimit_init, (struct ratelimit_state *state), ratelimit_default_init(state))
+HELPER(bool, ratelimit, (struct ratelimit_state *state), return ___ratelimit(state, "ib_mad"))
 HELPER(u64, random, (void), return get_random_u64())
 
 /* The caller's module depends on ib_core, which keeps the table in place without this reference. */

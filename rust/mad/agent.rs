@@ -8,7 +8,7 @@ use crate::{
         CAgent, Handlers, Posted, LAYER,
     },
     listener::Inbox,
-    local,
+    local, log,
     port::QpLease,
     qp::Kernel,
     subscription, sys, HEAP,
@@ -57,6 +57,17 @@ pub(crate) struct Identity {
     pub(crate) pid: u32,
     /// Its name, padded with zeros. Empty if it is not known.
     pub(crate) name: [u8; 16],
+}
+
+impl kernel::fmt::Display for Identity {
+    fn fmt(&self, f: &mut kernel::fmt::Formatter<'_>) -> kernel::fmt::Result {
+        // A process chooses its own name. `BStr` escapes what is not printable.
+        let name = BStr::from_bytes(self.name.split(|&byte| byte == 0).next().unwrap_or(&[]));
+        match self.pid {
+            0 => f.write_fmt(fmt!("module {}", name)),
+            pid => f.write_fmt(fmt!("{} (pid {})", name, pid)),
+        }
+    }
 }
 
 impl Application {
@@ -187,6 +198,9 @@ impl Agent {
         agent
             .handle
             .store(handle.unwrap_or_default().into(), Relaxed);
+        let rival = (profile.claim.as_ref().filter(|_| handle.is_err()))
+            .and_then(|claim| state.engine.rival(claim))
+            .map(|(rival, method)| (rival.identity, method));
         drop(state);
         if handle.is_ok() {
             observe::agent(AgentEvent::Created, &agent);
@@ -200,14 +214,14 @@ impl Agent {
                 }
             },
             Err(Refusal::Collision) => {
-                let Identity { pid, name } = agent.identity;
-                let name = BStr::from_bytes(name.split(|&byte| byte == 0).next().unwrap_or(&[]));
-                dev_dbg!(
-                    qp.port().log(),
-                    "{} (pid {}) asks for methods that have an owner\n",
-                    name,
-                    pid
-                );
+                qp.count(Event::AgentRefused);
+                if let Some((owner, method)) = rival.filter(|_| qp.refusal_lines.allows()) {
+                    let (class, version) = agent.class;
+                    log::error(&qp.pair, fmt!(
+                        "Method {} already in use in class {:#04x} version {}: {} has it, and {} is refused",
+                        method, class, version, owner, agent.identity
+                    ));
+                }
                 Err(EADDRINUSE)
             }
             Err(Refusal::Limit) => {
@@ -265,7 +279,10 @@ impl Agent {
         self.check_post(&header, buffer.pkey_index())?;
         if header.class == class::SM_DIRECTED {
             let (node, port) = (self.qp.port().node(), buffer.exit_port());
-            let route = smi::outbound(buffer.mad_mut(), &node, port).map_err(|_| EINVAL)?;
+            let route = smi::outbound(buffer.mad_mut(), &node, port).map_err(|_| {
+                (self.qp).complain(fmt!("Invalid directed route from {}", self.identity));
+                EINVAL
+            })?;
             if let Outbound::Local { slid } = route {
                 return local::post(self, buffer, slid);
             }

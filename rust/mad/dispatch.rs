@@ -8,7 +8,7 @@ use crate::{
     listener,
     qp::MadQp,
     reply::ReturnPath,
-    HEAP,
+    stray, HEAP,
 };
 use kernel::{prelude::*, sync::Arc};
 use mad_proto::{
@@ -75,6 +75,14 @@ impl Dispatcher {
         }
     }
 
+    /// Takes the responses that other QPs have received for this one's agents.
+    pub(crate) fn receive_strays(&mut self) {
+        let strays = core::mem::take(&mut *self.qp.strays.lock());
+        for packet in strays {
+            self.route_again(packet, Stage::default());
+        }
+    }
+
     /// Gives up on the reassemblies whose time is up, a batch at a time.
     pub(crate) fn expire(&mut self, now: Millis) {
         let qp = &self.qp;
@@ -108,7 +116,16 @@ impl Dispatcher {
         }
         let (mad, source) = (first_mad(buffer)?, arrival.source());
         qp.peers.count(source.peer(), mad.header.class);
-        wire::validate(&mad.header, len, qp.kind, self.node.is_opa)?;
+        wire::validate(&mad.header, len, qp.kind, self.node.is_opa).inspect_err(|&reason| {
+            if reason == Reason::BadVersion {
+                let (version, lid) = (mad.header.base_version, source.lid);
+                qp.complain(fmt!(
+                    "MAD received with unsupported base version {} from LID {}",
+                    version,
+                    lid
+                ));
+            }
+        })?;
         if self.raises_local_traps && trap::is_local(&mad.header, source.lid) {
             qp.forward_trap(arrival, mad);
             return Ok(());
@@ -120,7 +137,9 @@ impl Dispatcher {
         if self.node.has_sma {
             self.reply.fill(0);
         }
-        let done = port.process_mad(port.number(), arrival, buffer, &mut self.reply);
+        let done = qp
+            .pair
+            .process_mad(port.number(), arrival, buffer, &mut self.reply);
         let path = ReturnPath {
             pkey_index: if self.node.is_opa {
                 done.pkey_index
@@ -193,6 +212,10 @@ impl Dispatcher {
         let mut state = self.qp.state.lock();
         match state.engine.receive(&incoming, now) {
             Verdict::Consumed => drop(state),
+            Verdict::Stray => {
+                drop(state);
+                stray::pass_on(&self.qp, packet);
+            }
             Verdict::Response { agent, request } => {
                 let buffer = request.and_then(|handle| Some(state.engine.buffer(handle)?.share()));
                 let completion = request.and_then(|handle| state.engine.take_completion(handle));

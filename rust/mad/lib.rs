@@ -27,6 +27,7 @@ mod port;
 mod qp;
 mod recovery;
 mod reply;
+mod stray;
 mod subscription;
 mod worker;
 

@@ -51,7 +51,7 @@ fn process(sender: &Agent, buffer: &Posted, slid: u16) -> Result<Option<Delivery
     let from_sender = arrival(slid, buffer.exit_port(), buffer.pkey_index(), sent.len());
     let smp = Packet::new(port, &from_sender, sent)?;
     let mut reply = Packet::new(port, &from_sender, &[])?;
-    let done = port.process_mad(
+    let done = qp.pair.process_mad(
         buffer.exit_port(),
         &from_sender,
         smp.bytes(),

@@ -2,7 +2,13 @@
 
 //! Opening and closing ports.
 
-use crate::{abi::LAYER, ctl::ControlFile, log, qp::MadQp, reply::Replier, worker::Worker};
+use crate::{
+    abi::{OwnAgent, LAYER},
+    ctl::ControlFile,
+    log,
+    qp::MadQp,
+    worker::Worker,
+};
 use kernel::{prelude::*, str::CString, sync::Arc};
 use mad_proto::{
     ids::Ids,
@@ -203,7 +209,7 @@ impl OpenQp {
     fn admit_agents(&self) -> Result {
         let qp = &self.agents;
         LAYER.lock().qps.push(Lease::clone(qp), GFP_KERNEL)?;
-        let replier = Replier::new(qp.port(), qp.kind)?;
+        let replier = OwnAgent::register(&qp.pair)?;
         *qp.replier.lock() = Some(replier);
         Ok(())
     }

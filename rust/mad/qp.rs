@@ -5,9 +5,9 @@
 //! Locks are taken in the order of the fields of [`MadQp`]. None is held while a handler runs.
 
 use crate::{
-    abi::{Packet, Posted, Wire},
+    abi::{OwnAgent, Packet, Posted, Wire},
     agent::Member,
-    reply::Replier,
+    log,
     subscription::Service,
     sys, HEAP,
 };
@@ -32,7 +32,7 @@ use mad_proto::{
 use rdma::{
     address::Address,
     device::Port,
-    os::{memory::Kmalloc, random, thread::Waker},
+    os::{memory::Kmalloc, random, ratelimit::RateLimit, thread::Waker},
     verbs::{QueuePair, SendDone, SendQueue, Sender},
 };
 
@@ -71,11 +71,20 @@ pub(crate) struct MadQp {
     pub(crate) reassembler: Mutex<Reassembler<Packet, Kmalloc>>,
     /// `None` while the port opens and closes.
     #[pin]
-    pub(crate) replier: Mutex<Option<Replier>>,
+    pub(crate) replier: Mutex<Option<OwnAgent>>,
+    /// The responses for its agents that have arrived on other QPs.
+    #[pin]
+    pub(crate) strays: Mutex<KVec<Packet>>,
     #[pin]
     pub(crate) state: SpinLockIrq<State>,
     #[pin]
     pub(crate) flushed: CondVar,
+    /// Limits the log's lines about packets. Those about registrations have a limit of their own, so
+    /// that no peer can crowd them out.
+    #[pin]
+    packet_lines: RateLimit,
+    #[pin]
+    pub(crate) refusal_lines: RateLimit,
     /// Counts the calls of [`Self::flush_completions`].
     pub(crate) flushes_wanted: Atomic<u64>,
     /// The driver's QP is to be destroyed, and not to be created again until this is cleared.
@@ -101,6 +110,9 @@ impl MadQp {
             subscriptions <- new_mutex!(None),
             reassembler <- new_mutex!(Reassembler::new(depths.receive, random())),
             replier <- new_mutex!(None),
+            strays <- new_mutex!(KVec::new()),
+            packet_lines <- RateLimit::new(),
+            refusal_lines <- RateLimit::new(),
             state <- new_spinlock_irq!(State {
                 engine: Engine::new(&HEAP, Wire::new(pair.clone()), config).map_err(|_| ENOMEM)?,
                 alarm: Millis::MAX,
@@ -134,6 +146,14 @@ impl MadQp {
     #[cold]
     pub(crate) fn count(&self, event: Event) {
         self.state.lock().engine.counters.count(event, 1);
+    }
+
+    /// Logs an error about one packet, unless there have been too many. Works in any context.
+    #[cold]
+    pub(crate) fn complain(&self, message: kernel::fmt::Arguments<'_>) {
+        if self.packet_lines.allows() {
+            log::error(&self.pair, message);
+        }
     }
 
     /// Takes the room for one send buffer.
@@ -180,9 +200,9 @@ impl MadQp {
     /// Gives the send queue an address handle for datagrams. May sleep.
     #[cold]
     pub(crate) fn add_route(&self, address: &Address) -> Result {
-        let ah = self.pair.route(address)?;
+        let ah = self.pair.ah(address)?;
         let left_over = match &mut self.state.lock().engine.wire.queue {
-            Some(queue) => queue.add_route(ah),
+            Some(queue) => queue.add_route(address, ah),
             None => Some(ah),
         };
         drop(left_over);

@@ -2,39 +2,28 @@
 
 //! The packets that the layer sends for itself: replies, RMPP control packets and local traps.
 
-use crate::{abi, qp::MadQp};
-use kernel::{
-    prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        Arc,
-    },
+use crate::{
+    abi::{OwnAgent, Recipient},
+    qp::MadQp,
 };
+use kernel::prelude::*;
 use mad_proto::{
     rmpp::Control,
     stats::{Event, Reason},
     trap,
-    wire::{Mad, Qp, BASE_VERSION, HEADER_SIZE},
+    wire::Mad,
 };
 use rdma::{
-    address::{Address, Ah, AhCache, Arrival, Datagram},
-    agent::{Agent, Completed, Endpoint, Handler, Received, Registration, Shape},
-    device::Port,
+    address::{Address, Arrival, Datagram},
+    verbs::PdAh,
 };
 use zerocopy::IntoBytes;
 
 /// The most such packets that may wait for the send queue. A peer decides how many are needed.
 const MAX_PENDING: u32 = 8192;
 
-struct Pending(Atomic<u32>);
-
-impl Handler for Pending {
-    fn received(&self, _: Endpoint<'_>, _: Received, _: &Arrival, _: Option<u64>) {}
-
-    fn completed(&self, _: Endpoint<'_>, _: Completed<'_>) {
-        self.0.fetch_sub(1, Relaxed);
-    }
-}
+/// The C layer's name for a step that has failed, and its error.
+type Failed = (&'static str, Error);
 
 /// Where a reply goes: back to where its request came from.
 #[derive(Clone, Copy)]
@@ -55,84 +44,30 @@ impl<'a> ReturnPath<'a> {
     }
 }
 
-/// The layer's own agent on a QP.
-pub(crate) struct Replier {
-    handles: AhCache,
-    agent: Agent<Pending>,
-}
-
-impl Replier {
-    pub(crate) fn new(port: &Port, qp: Qp) -> Result<Self> {
-        let registration = Registration::new(qp, b"ib_core");
-        Ok(Self {
-            handles: AhCache::default(),
-            agent: Agent::register(port, &registration, Pending(Atomic::new(0)))?,
-        })
-    }
-
-    /// The handle for `address`, which has no GRH.
-    fn ah(
-        &mut self,
-        address: &Address,
-        make: impl FnOnce(Endpoint<'_>) -> Result<Arc<Ah>>,
-    ) -> Result<Arc<Ah>> {
-        if let Some(ah) = self.handles.get(address) {
-            return Ok(ah);
-        }
-        let ah = make(self.agent.endpoint())?;
-        self.handles.put(address, &ah);
-        Ok(ah)
-    }
-
-    fn reply(&mut self, path: ReturnPath<'_>, mad: &[u8]) -> Result {
-        let (arrival, port) = (path.arrival, self.agent.endpoint().port());
-        // A switch names the port to leave by, which a datagram cannot.
-        if let (Ok(mad), None, 1..) = (Mad::ref_from_bytes(mad), arrival.grh(), port.number()) {
-            let to = Datagram::to(&arrival.reply_address(port)?, arrival.qp(), path.pkey_index);
-            if let Some(result) = to.and_then(|to| self.agent.endpoint().send_datagram(&to, mad)) {
-                return result;
-            }
-        }
-        let make = |endpoint: Endpoint<'_>| endpoint.reply_ah(arrival);
-        // An OPA LID may not fit an `Address`.
-        let ah = match arrival.grh().is_some() || port.is_opa() {
-            true => make(self.agent.endpoint())?,
-            false => self.ah(&arrival.reply_address(port)?, make)?,
-        };
-        self.send(ah, arrival.qp(), path.pkey_index, path.exit_port, mad)
-    }
-
-    fn send(&self, ah: Arc<Ah>, qp: u32, pkey_index: u16, exit_port: u32, mad: &[u8]) -> Result {
-        let pending = &self.agent.handler().0;
-        if pending.load(Relaxed) >= MAX_PENDING {
-            return Err(ENOBUFS);
-        }
-        let mut message = self.agent.endpoint().create(&Shape {
-            qp,
-            pkey_index,
-            base_version: mad.first().copied().unwrap_or(BASE_VERSION),
-            rmpp: false,
-            header_len: HEADER_SIZE,
-            data_len: mad.len().checked_sub(HEADER_SIZE).ok_or(EINVAL)?,
-            accounted: false,
-        })?;
-        message
-            .bytes()
-            .get_mut(..mad.len())
-            .ok_or(EINVAL)?
-            .copy_from_slice(mad);
-        abi::set_switch_port(&mut message, exit_port);
-        pending.add(1, Relaxed);
-        message.post(ah, 0).inspect_err(|_| {
-            pending.fetch_sub(1, Relaxed);
-        })
-    }
-}
-
 impl MadQp {
     /// Sends `mad` back along `path`. May sleep.
     pub(crate) fn reply(&self, path: ReturnPath<'_>, mad: &[u8]) {
-        self.with_replier(|replier| replier.reply(path, mad));
+        let (arrival, port) = (path.arrival, self.port());
+        self.send_own(|own| {
+            // A switch names the port to leave by, which a datagram cannot.
+            if let (Ok(mad), None, 1..) = (Mad::ref_from_bytes(mad), arrival.grh(), port.number()) {
+                let back = arrival.reply_address(port).ok();
+                let to = back.and_then(|back| Datagram::to(&back, arrival.qp(), path.pkey_index));
+                match to.map(|to| own.agent().send_datagram(&to, mad)) {
+                    Some(result) if result != Err(EAGAIN) => {
+                        return result.map_err(|error| ("ib_post_send_mad", error));
+                    }
+                    _ => {}
+                }
+            }
+            let to = Recipient {
+                ah: self.own_ah(own, || self.pair.reply_ah(arrival))?,
+                qp: arrival.qp(),
+                pkey_index: path.pkey_index,
+                exit_port: path.exit_port,
+            };
+            own.post(to, mad)
+        });
     }
 
     /// Answers the RMPP packet `to`, which came by `arrival`. May sleep.
@@ -154,17 +89,38 @@ impl MadQp {
             sl: status.sm_sl,
             ..Address::default()
         };
-        let is_sent = self.with_replier(|replier| {
-            let ah = replier.ah(&sm, |endpoint| endpoint.ah(&sm))?;
-            replier.send(ah, qp as u32, arrival.pkey_index(), 0, mad.as_bytes())
+        let is_sent = self.send_own(|own| {
+            let to = Recipient {
+                ah: self.own_ah(own, || self.pair.ah(&sm))?,
+                qp: qp as u32,
+                pkey_index: arrival.pkey_index(),
+                exit_port: 0,
+            };
+            own.post(to, mad.as_bytes())
         });
         (self.state.lock().engine.counters).count(Event::TrapForwarded, is_sent.into());
     }
 
-    fn with_replier(&self, send: impl FnOnce(&mut Replier) -> Result) -> bool {
-        let result = Option::as_mut(&mut self.replier.lock()).map_or(Err(ENODEV), send);
-        result
-            .inspect_err(|_| self.count_drop(0, Reason::ReplyFailed))
-            .is_ok()
+    /// Makes the address handle for one more packet, unless too many are waiting.
+    fn own_ah(&self, own: &OwnAgent, make: impl FnOnce() -> Result<PdAh>) -> Result<PdAh, Failed> {
+        let slot = own.agent().handle().index();
+        let pending = (self.state.lock().engine.agent_at(slot)).map(|agent| agent.outstanding);
+        if pending >= Some(MAX_PENDING) {
+            return Err(("ib_post_send_mad", ENOBUFS));
+        }
+        make().map_err(|error| ("ib_create_ah_from_wc", error))
+    }
+
+    /// Runs `send` unless the port is closing, and tells whether a packet has gone.
+    fn send_own(&self, send: impl FnOnce(&OwnAgent) -> Result<(), Failed>) -> bool {
+        let result = Option::as_ref(&self.replier.lock()).map(send);
+        if let Some(Err((step, error))) = result {
+            self.complain(fmt!("{} error {:?}, so a reply is lost", step, error));
+        }
+        let is_sent = result == Some(Ok(()));
+        if !is_sent {
+            self.count_drop(0, Reason::ReplyFailed);
+        }
+        is_sent
     }
 }

@@ -67,6 +67,7 @@ impl Job for Worker {
         self.take_sends(start, polled < BATCH);
         self.deliver();
         self.take_receives();
+        self.dispatcher.receive_strays();
         let repair = self.recovery.tend();
         let has_more = self.settle(start, repair);
         self.deliver();

@@ -47,6 +47,11 @@ impl<H: Heap> Ids<H> {
         }
     }
 
+    /// Whether some agent has `id`.
+    pub fn is_taken(&self, id: u32) -> bool {
+        self.find(id).is_some()
+    }
+
     fn find(&self, id: u32) -> Option<u32> {
         self.used.find(hash(0, id.into(), 0), |&used| used == id)
     }

@@ -46,7 +46,7 @@ named! {
         Busy = "busy",
         /// The QP failed, and was reset or created anew.
         Reset = "resets",
-        /// A registration met a limit on the QP's agents, owners or listeners.
+        /// A registration met another agent's claim, or a limit on agents, owners or listeners.
         AgentRefused = "refused_agents",
         /// A send met a limit on the QP's buffers or on a umad file's writes.
         SendRefused = "refused_sends",

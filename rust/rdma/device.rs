@@ -3,11 +3,10 @@
 //! IB devices and their ports.
 
 use crate::{
-    address::Arrival,
     os::lease::{Lease, Owner},
     sys,
 };
-use core::ptr::{null, NonNull};
+use core::ptr::NonNull;
 use kernel::{error::to_result, prelude::*};
 use mad_proto::{
     smi,
@@ -134,7 +133,7 @@ pub enum Processed {
     Replied,
 }
 
-/// The outputs of [`Port::process_mad`].
+/// The outputs of a driver's `process_mad`.
 #[derive(Clone, Copy, Debug)]
 pub struct Processing {
     /// What the driver did.
@@ -263,6 +262,12 @@ impl Port {
         unsafe { sys::rdma_helper_visible(self.raw_device()) }
     }
 
+    /// Whether a network namespace that sees this port's device sees the other's too.
+    pub fn shares_namespace_with(&self, other: &Self) -> bool {
+        // SAFETY: Both devices are alive. Their namespaces are only compared.
+        unsafe { sys::rdma_helper_same_netns(self.raw_device(), other.raw_device()) }
+    }
+
     /// Asks the driver for the port's state. May sleep.
     pub fn status(&self) -> Result<PortStatus> {
         let mut attributes: sys::ib_port_attr = pin_init::zeroed();
@@ -312,12 +317,14 @@ impl Port {
 
     /// Offers a MAD to the driver, as arriving by port `number`. May sleep.
     ///
-    /// Both buffers must hold [`Self::mad_size`] bytes. `reply` should be zeroed.
-    #[inline]
-    pub fn process_mad(
+    /// # Safety
+    ///
+    /// `wc` must name a live QP, and count no more than a GRH and `mad`. `grh` must be null or valid.
+    pub(crate) unsafe fn process_mad(
         &self,
         number: u32,
-        arrival: &Arrival,
+        wc: &sys::ib_wc,
+        grh: *const sys::ib_grh,
         mad: &[u8],
         reply: &mut [u8],
     ) -> Processing {
@@ -325,7 +332,7 @@ impl Port {
             result: Processed::Passed,
             is_unclear: false,
             len: self.mad_size(),
-            pkey_index: arrival.pkey_index(),
+            pkey_index: wc.pkey_index,
         };
         let Some(process) = self.operations().process_mad else {
             return out;
@@ -336,16 +343,15 @@ impl Port {
             return out;
         }
         out.pkey_index = 0;
-        let (wc, grh) = arrival.as_raw();
         // SAFETY: The port exists, the buffers have the size that the driver expects, and the
-        // other pointers are to live values.
+        // caller vouches for the rest.
         let result = unsafe {
             process(
                 self.raw_device(),
                 0,
                 number,
                 wc,
-                if arrival.is_local() { null() } else { grh },
+                grh,
                 mad.as_ptr().cast(),
                 reply.as_mut_ptr().cast(),
                 &raw mut out.len,

@@ -7,15 +7,16 @@ mod exports;
 mod extensions;
 mod message;
 pub(crate) mod observe;
+mod own;
 mod packet;
 mod posted;
 mod send;
 mod wire;
 
 pub(crate) use agent::{CAgent, Handlers};
+pub(crate) use own::{OwnAgent, Recipient};
 pub(crate) use packet::Packet;
 pub(crate) use posted::{complete, Posted, Reroute, Shared};
-pub(crate) use send::set_switch_port;
 pub(crate) use wire::Wire;
 
 use crate::{

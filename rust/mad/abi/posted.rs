@@ -17,7 +17,7 @@ use mad_proto::{
 use rdma::{
     address::{Address, Ah, Arrival, Global},
     os::lease::Lease,
-    verbs::Target,
+    verbs::{PdAh, Target},
 };
 use zerocopy::FromBytes;
 
@@ -232,7 +232,7 @@ impl Shared {
 
 /// The address that a request has been redirected to. Dropping it may sleep.
 pub(crate) struct Reroute {
-    ah: KBox<Ah>,
+    ah: KBox<PdAh>,
     qp: u32,
     qkey: u32,
     pkey_index: u16,
@@ -267,8 +267,7 @@ impl Reroute {
             path_bits: back.path_bits,
             global: global.or(back.global.filter(|_| to.lid.is_none())),
         };
-        // SAFETY: A route ends before its buffer's completion, and the buffer keeps the QP open.
-        let ah = unsafe { agent.qp.pair.ah(&address) }?;
+        let ah = agent.qp.pair.ah(&address)?;
         Ok(Self {
             ah: KBox::new(ah, GFP_KERNEL)?,
             qp: to.qp,

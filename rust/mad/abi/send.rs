@@ -15,10 +15,7 @@ use mad_proto::{
     store::Handle,
     wire::{Mad, MAD_SIZE, OPA_MAD_SIZE, OPA_VERSION, RMPP_HEADER_SIZE},
 };
-use rdma::{
-    agent::Outgoing,
-    os::{lease::Lease, memory::Cache},
-};
+use rdma::os::{lease::Lease, memory::Cache};
 
 pub(super) static BUFFERS: Cache = Cache::new();
 
@@ -204,14 +201,5 @@ impl SendBuffer {
             Some(large) => large.get().cast(),
             None => self.plain.get(),
         }
-    }
-}
-
-/// On a switch, makes a message leave by `port`. Elsewhere it does nothing.
-pub(crate) fn set_switch_port(message: &mut Outgoing<'_>, port: u32) {
-    // SAFETY: Inside ib_core every buffer is a `SendBuffer`, and this one is not yet posted.
-    let buffer = unsafe { &*message.as_raw().cast::<SendBuffer>() };
-    if buffer.agent.qp.port().number() == 0 {
-        buffer.exit_port.set(port as u8);
     }
 }

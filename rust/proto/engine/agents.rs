@@ -182,6 +182,25 @@ impl<E: Environment> Engine<E> {
         agents.any(|agent| !agent.receives && !agent.closing)
     }
 
+    /// The agent with `id`, unless it is on another QP or is unregistering.
+    pub fn client(&self, id: u32) -> Option<&E::Client> {
+        let agent = self.agents.get(self.agent_index(id)?)?;
+        (!agent.closing).then_some(&agent.client)
+    }
+
+    /// After [`Refusal::Collision`], an agent that is in the way of `claim`, and the first method
+    /// that both want.
+    pub fn rival(&self, claim: &Claim) -> Option<(&E::Client, u32)> {
+        let rival = self.collision(claim)?;
+        let method = (rival.claim.methods & claim.methods).trailing_zeros();
+        Some((&self.agents.get(rival.agent)?.client, method))
+    }
+
+    fn collision(&self, claim: &Claim) -> Option<&Claimant> {
+        let collides = |other: &Claimant| other.claim.collides(claim);
+        (self.claims).get(self.claims.find(claim_key(claim.key()), collides)?)
+    }
+
     /// The number of listeners.
     #[inline]
     pub fn listener_count(&self) -> u32 {
@@ -261,12 +280,9 @@ impl<E: Environment> Engine<E> {
     }
 
     fn admit(&self, claim: &Claim) -> Result<(), Refusal> {
-        let key = claim_key(claim.key());
         let owners = self.claims.len().saturating_sub(self.listeners);
         match claim.role {
-            _ if (self.claims.find(key, |other| other.claim.collides(claim))).is_some() => {
-                Err(Refusal::Collision)
-            }
+            _ if self.collision(claim).is_some() => Err(Refusal::Collision),
             Role::Listener if self.listeners >= MAX_LISTENERS => Err(Refusal::Limit),
             Role::Owner | Role::Override if owners >= MAX_OWNERS => Err(Refusal::Limit),
             _ => Ok(()),

@@ -114,12 +114,7 @@ pub struct TransactionPage<E: Environment>(
 );
 
 impl<E: Environment> TransactionPage<E> {
-    /// Allocates it.
-    pub fn new(heap: &E::Heap) -> Result<Self, NoMemory> {
-        Spare::new(heap).map(Self)
-    }
-
-    /// Allocates less, for an engine that has this [`Engine::capacity`].
+    /// Allocates it, for an engine that has this [`Engine::capacity`].
     pub fn after(heap: &E::Heap, capacity: u32) -> Result<Self, NoMemory> {
         Spare::after(heap, capacity).map(Self)
     }

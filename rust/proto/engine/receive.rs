@@ -42,6 +42,8 @@ pub enum Verdict<C> {
         /// The request, which stays until its completion is taken. Raw RMPP packets may have none.
         request: Option<Handle>,
     },
+    /// It is a response for no agent of this QP. Pass it to the agent's QP, or count it as unmatched.
+    Stray,
     /// Reassemble it.
     Segment(Segment),
     /// Work out the address that it names, and call [`Engine::redirect`] for this request.
@@ -171,7 +173,7 @@ impl<E: Environment> Engine<E> {
     #[cold]
     fn receive_stray(&mut self, packet: &Incoming<'_>) -> Option<Verdict<E::Client>> {
         let Some(index) = self.requester(packet.mad) else {
-            return self.drop(0, Reason::Unmatched);
+            return Some(Verdict::Stray);
         };
         let (id, _) = self.admit_to(index, packet)?;
         if !packet.mad.is_rmpp() || packet.reassembled {

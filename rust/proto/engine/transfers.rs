@@ -78,7 +78,7 @@ impl<E: Environment> Engine<E> {
         };
         let Some(agent) = agent else {
             return match rmpp {
-                _ if is_response => self.drop(0, Reason::Unmatched),
+                _ if is_response => Some(Verdict::Stray),
                 Packet::Data if self.has_rmpp_listener(mad, packet.source.pkey_index) => {
                     Some(Verdict::Segment(Segment {
                         agent: 0,

@@ -92,9 +92,8 @@ impl<'a> Endpoint<'a> {
 }
 
 impl Outgoing<'_> {
-    /// The C buffer.
     #[inline]
-    pub fn as_raw(&self) -> *mut sys::ib_mad_send_buf {
+    fn as_raw(&self) -> *mut sys::ib_mad_send_buf {
         self.raw.as_ptr()
     }
 

@@ -10,6 +10,7 @@ pub mod lease;
 pub mod memory;
 pub mod misc;
 pub mod netns;
+pub mod ratelimit;
 pub mod sysfs;
 pub mod task;
 pub mod thread;

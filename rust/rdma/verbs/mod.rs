@@ -14,15 +14,15 @@ mod send;
 
 pub use hardware::{Alert, Failure, Remedy, Reset, Step};
 pub use receive::{NoPacket, ReceiveQueue, Reception, BATCH};
-pub use routes::{NoRoute, RouteHandle};
+pub use routes::NoRoute;
 pub use send::{SendDone, SendQueue, Sender, Target, Trouble};
 
 use crate::{
-    address::{Address, Ah},
-    device::Port,
+    address::{Address, Ah, Arrival, GRH_SIZE},
+    device::{Port, Processing},
     sys,
 };
-use core::ptr::{null_mut, NonNull};
+use core::ptr::{null, null_mut, NonNull};
 use kernel::{error::from_err_ptr, prelude::*, sync::Arc, types::Opaque};
 use mad_proto::wire::Qp;
 
@@ -134,24 +134,61 @@ impl QueuePair {
     }
 
     /// Makes an address handle for this QP. May sleep.
-    ///
-    /// # Safety
-    ///
-    /// The QP must outlive it. A lease on the port does not ensure that inside ib_core.
-    pub unsafe fn ah(&self, address: &Address) -> Result<Ah> {
+    pub fn ah(&self, address: &Address) -> Result<PdAh> {
         // SAFETY: Only the MAD layer can create a special QP, so this is its domain.
-        unsafe { Ah::new(self.pd.raw.as_ptr(), self.port(), address) }
+        unsafe { Ah::new(self.pd.raw.as_ptr(), self.port(), address) }.map(|ah| self.keep(ah))
     }
 
-    /// Makes an address handle for [`SendQueue::add_route`]. May sleep.
-    pub fn route(&self, address: &Address) -> Result<RouteHandle<'_>> {
-        Ok(RouteHandle {
-            qp: self,
-            address: *address,
-            // SAFETY: It is dropped during this borrow, or else with the driver's QP, which holds a
-            // reference to this one.
-            ah: unsafe { self.ah(address) }?,
-        })
+    /// Makes the address handle for a reply. May sleep.
+    pub fn reply_ah(&self, to: &Arrival) -> Result<PdAh> {
+        // SAFETY: As in `ah`.
+        unsafe { Ah::reply(self.pd.raw.as_ptr(), self.port(), to) }.map(|ah| self.keep(ah))
+    }
+
+    fn keep(&self, ah: Ah) -> PdAh {
+        let pd = self.pd.clone();
+        PdAh { ah, pd }
+    }
+
+    /// Offers a MAD to the driver, as arriving by port `number`. May sleep.
+    ///
+    /// Both buffers must hold [`Port::mad_size`] bytes. `reply` should be zeroed.
+    pub fn process_mad(
+        &self,
+        number: u32,
+        arrival: &Arrival,
+        mad: &[u8],
+        reply: &mut [u8],
+    ) -> Processing {
+        let (wc, grh) = arrival.as_raw();
+        // SAFETY: The completion is part of `arrival`.
+        let mut wc = unsafe { *wc };
+        // Drivers follow the one, and on OPA they read as much of the MAD as the other says.
+        wc.qp = self.as_raw();
+        wc.byte_len = wc.byte_len.min(mad.len().saturating_add(GRH_SIZE) as u32);
+        let grh = if arrival.is_local() { null() } else { grh };
+        // SAFETY: The completion is as it has to be, and the GRH is null or part of `arrival`.
+        unsafe { self.port().process_mad(number, &wc, grh, mad, reply) }
+    }
+}
+
+/// An address handle of the MAD layer's own. It keeps its domain alive, which inside ib_core a lease
+/// on the port does not. Dropping it may sleep.
+pub struct PdAh {
+    ah: Ah,
+    pd: Arc<Pd>,
+}
+
+impl PdAh {
+    /// The C handle.
+    #[inline]
+    pub fn as_raw(&self) -> *mut sys::ib_ah {
+        self.ah.as_raw()
+    }
+
+    /// Whether it can be used on `qp`.
+    pub fn is_for(&self, qp: &QueuePair) -> bool {
+        Arc::ptr_eq(&self.pd, &qp.pd)
     }
 }
 

@@ -2,10 +2,8 @@
 
 //! The address handles that a send queue keeps for datagrams, whose senders have none.
 
-use crate::{
-    address::{Address, Ah},
-    sys,
-};
+use super::PdAh;
+use crate::{address::Address, sys};
 use kernel::prelude::*;
 
 /// A LID has one place among so many.
@@ -20,18 +18,11 @@ pub enum NoRoute {
     Taken,
 }
 
-/// An address handle that is on its way to or from a send queue. Dropping it may sleep.
-pub struct RouteHandle<'a> {
-    pub(super) qp: &'a super::QueuePair,
-    pub(super) address: Address,
-    pub(super) ah: Ah,
-}
-
 struct Route {
     key: u32,
     /// How many packets the device has that use it.
     packets: u16,
-    ah: Ah,
+    ah: PdAh,
 }
 
 #[inline]
@@ -75,7 +66,7 @@ impl Routes {
     }
 
     /// Keeps `ah` unless its place is held, and gives back whichever handle is left over.
-    pub(super) fn add(&mut self, address: &Address, ah: Ah) -> Option<Ah> {
+    pub(super) fn add(&mut self, address: &Address, ah: PdAh) -> Option<PdAh> {
         match self.0.get_mut(usize::from(address.lid) % PLACES) {
             Some(place) if place.as_ref().is_none_or(|route| route.packets == 0) => {
                 let (key, packets) = (key_of(address), 0);

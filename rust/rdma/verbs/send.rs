@@ -4,10 +4,13 @@
 
 use super::{
     hardware::{Hardware, Reset},
-    routes::{NoRoute, RouteHandle, Routes},
-    ReceiveQueue,
+    routes::{NoRoute, Routes},
+    PdAh, ReceiveQueue,
 };
-use crate::{address::Datagram, sys};
+use crate::{
+    address::{Address, Datagram},
+    sys,
+};
 use core::ptr::null;
 use kernel::{prelude::*, sync::Arc};
 
@@ -159,12 +162,12 @@ impl SendQueue {
         Ok(result.inspect_err(|_| self.routes.release(route)))
     }
 
-    /// Keeps a handle for datagrams, and gives back whichever one is left over.
-    pub fn add_route<'a>(&mut self, mut new: RouteHandle<'a>) -> Option<RouteHandle<'a>> {
-        if core::ptr::eq(new.qp, &*self.hardware.pair) {
-            new.ah = self.routes.add(&new.address, new.ah)?;
+    /// Keeps `ah` for datagrams to `address`, and gives back whichever handle is left over.
+    pub fn add_route(&mut self, address: &Address, ah: PdAh) -> Option<PdAh> {
+        match ah.is_for(&self.hardware.pair) {
+            true => self.routes.add(address, ah),
+            false => Some(ah),
         }
-        Some(new)
     }
 
     /// # Safety

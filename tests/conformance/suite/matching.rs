@@ -206,22 +206,53 @@ fn matching_works_without_query_ah() {
     assert_idle(&agent);
 }
 
-/// K21.
-fn a_response_must_come_on_the_agents_own_port_and_qp() {
-    let rig = Rig::with_ports(0, 2, 0);
-    for (port, class) in [
+/// K21, F25.
+fn f25_a_response_may_come_on_any_port_and_qp() {
+    let (rig, other) = (Rig::with_ports(0, 2, 0), Rig::new());
+    let ways = [
         (rig.device.port(2), class::PERF),
         (rig.device.port(1), class::SM),
-    ] {
+        (other.device.port(1), class::PERF),
+    ];
+    for (port, class) in ways {
         let agent = Agent::new(&rig, Registration::client(1));
         let (request, response) = ask(&rig, &agent, Mad::new(class, method::GET), Post::REQUEST);
         port.inject(&response);
-        assert!(port.settle(class::qp(class)).is_empty());
-        if !rust_core() {
-            assert_answered(&agent, request);
-        }
-        assert_idle(&agent);
+        assert_eq!(assert_answered(&agent, request), [response]);
     }
+}
+
+/// K21, F25: this is how `ibportstate` asks a switch, with the other adapter's LID as its source.
+fn f25_a_directed_response_may_come_on_another_adapter() {
+    let (asking, answered) = (Rig::new(), Rig::new());
+    let (umad, id) = open_with(&asking, Registration::client(0));
+    umad.send(
+        id.to(PERMISSIVE, 0).waiting(NEVER_MS, 0),
+        &Mad::directed(&[1]),
+    );
+    let response = asking.sent().mad.response();
+    answered.inject(&response);
+    let record = umad.receive();
+    assert_eq!(
+        (record.header.status, record.mad.tid()),
+        (0, response.tid())
+    );
+    answered.assert_counted("drop_unmatched", 0);
+}
+
+/// K21, R4, F25.
+fn f25_a_table_may_come_on_another_adapter() {
+    let (asking, answered) = (Rig::new(), Rig::new());
+    let agent = Agent::new(&asking, Registration::client(1).with_rmpp());
+    let (request, response) = ask(
+        &asking,
+        &agent,
+        Mad::new(class::SA, method::GET),
+        Post::REQUEST,
+    );
+    let segments = response.with_rmpp_data(3 * SEGMENT).segments();
+    segments.iter().for_each(|segment| answered.inject(segment));
+    assert_eq!(assert_answered(&agent, request).len(), 3);
 }
 
 cases![
@@ -237,5 +268,7 @@ cases![
     a_request_with_an_agents_tid_is_no_response,
     responses_find_their_requests_in_any_order,
     matching_works_without_query_ah,
-    a_response_must_come_on_the_agents_own_port_and_qp,
+    f25_a_response_may_come_on_any_port_and_qp,
+    f25_a_directed_response_may_come_on_another_adapter,
+    f25_a_table_may_come_on_another_adapter,
 ];

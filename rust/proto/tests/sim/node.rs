@@ -213,7 +213,7 @@ impl Node {
     pub fn try_post(&mut self, agent: Agent, mut post: Post) -> Result<Handle, PostError<()>> {
         if self.engine.outstanding() == self.engine.capacity() {
             self.engine
-                .grow(TransactionPage::new(&self.heap).unwrap())
+                .grow(TransactionPage::after(&self.heap, self.engine.capacity()).unwrap())
                 .unwrap();
         }
         post.serial = self.completed.len();
@@ -383,6 +383,7 @@ impl Node {
                 None => self.dispatch(message, reassembled, true),
             },
             Verdict::Reply(control) => self.engine.wire.reply(&message, control),
+            Verdict::Stray => self.engine.count_drop(0, Reason::Unmatched),
             Verdict::Consumed => {}
         }
     }
