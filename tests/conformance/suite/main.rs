@@ -30,9 +30,11 @@ mod known_faults;
 mod limits;
 mod listeners;
 mod load;
+mod logging;
 mod long_messages;
 mod madctl;
 mod matching;
+mod moving;
 mod netlink;
 mod nodes;
 mod opa;
@@ -48,6 +50,7 @@ mod rmpp_sending;
 mod rmpp_serving;
 mod security;
 mod storms;
+mod strict;
 mod subscriptions;
 mod switch;
 mod timeouts;
@@ -71,9 +74,11 @@ const GROUPS: &[(&str, Cases)] = &[
     ("known_faults", known_faults::CASES),
     ("listeners", listeners::CASES),
     ("load", load::CASES),
+    ("logging", logging::CASES),
     ("long_messages", long_messages::CASES),
     ("madctl", madctl::CASES),
     ("matching", matching::CASES),
+    ("moving", moving::CASES),
     ("nodes", nodes::CASES),
     ("opa", opa::CASES),
     ("parameters", parameters::CASES),
@@ -86,6 +91,7 @@ const GROUPS: &[(&str, Cases)] = &[
     ("rmpp_sending", rmpp_sending::CASES),
     ("rmpp_serving", rmpp_serving::CASES),
     ("security", security::CASES),
+    ("strict", strict::CASES),
     ("subscriptions", subscriptions::CASES),
     ("switch", switch::CASES),
     ("timeouts", timeouts::CASES),
