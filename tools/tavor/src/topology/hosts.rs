@@ -101,7 +101,7 @@ impl Topology {
         }
         if cable.rate != Rate::default() {
             note(format!(
-                "its link runs at the card's rate, whatever the file's {}",
+                "its link runs at the card's own rate, in place of the file's {}",
                 cable.rate
             ));
         }
