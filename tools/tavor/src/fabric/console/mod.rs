@@ -135,12 +135,14 @@ pub enum Node {
     Reset(AnyPorts),
     /// Leave requests to a node unanswered. A switch still forwards
     Mute {
+        /// A description or a word of it, a GUID, lid:N, or hca0 and so on
         node: String,
         #[command(flatten)]
         mads: Mads,
     },
     /// Hold a node's answers back
     Delay {
+        /// A description or a word of it, a GUID, lid:N, or hca0 and so on
         node: String,
         milliseconds: u32,
         #[command(flatten)]
@@ -148,6 +150,7 @@ pub enum Node {
     },
     /// Make a node show another GUID, even one that is in use
     Guid {
+        /// A description or a word of it, a GUID, lid:N, or hca0 and so on
         node: String,
         #[arg(value_parser = names::guid)]
         guid: u64,
@@ -157,6 +160,7 @@ pub enum Node {
     },
     /// Change a node's LID without telling the SM, even to one that is in use
     Lid {
+        /// A description or a word of it, a GUID, lid:N, or hca0 and so on
         node: String,
         #[arg(value_parser = names::lid)]
         lid: u16,
