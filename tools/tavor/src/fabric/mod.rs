@@ -29,7 +29,7 @@ use crate::{Error, Result, HCAS};
 pub(crate) use agents::Origin;
 pub use console::Command;
 use node::Node;
-use port::Port;
+pub(crate) use port::Port;
 pub(crate) use port::Violation;
 use serde::{Deserialize, Serialize};
 pub use snapshot::{LinkView, NodeView, PortView, Snapshot};

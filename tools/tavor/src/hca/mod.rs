@@ -9,6 +9,7 @@ mod controls;
 mod datagram;
 mod mailbox;
 mod memory;
+mod mlx4;
 mod multicast;
 pub mod pci;
 mod qp;
@@ -84,7 +85,8 @@ struct Design {
 
 fn design(model: Model) -> &'static Design {
     match model {
-        Model::Tavor | Model::Mlx4 | Model::Mlx5 => &tavor::DESIGN,
+        Model::Mlx4 => &mlx4::DESIGN,
+        Model::Tavor | Model::Mlx5 => &tavor::DESIGN,
     }
 }
 

@@ -1,30 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The entries of event queues and completion queues. The last byte is zero once an entry belongs to the driver.
+//! The entries of completion queues. The last byte is zero once an entry belongs to the driver.
 
 use crate::bytes::Fields;
-use crate::hca::queue::{Completed, Completion, Entry, Event};
+use crate::hca::queue::{Completed, Completion, Entry};
 
 const SIZE: usize = 32;
-const PORT_CHANGE: u8 = 0x09;
-
-pub fn event(event: Event) -> Entry {
-    let (mut entry, (kind, number)) = (vec![0; SIZE], event.parts());
-    entry[1] = kind;
-    entry.put32(4, number);
-    if let Event::CqFailed(_, syndrome) = event {
-        entry[15] = syndrome;
-    }
-    entry
-}
-
-pub fn port_change(port: u8, active: bool) -> Entry {
-    let mut entry = vec![0; SIZE];
-    entry[1] = PORT_CHANGE;
-    entry[3] = if active { 4 } else { 1 };
-    entry[12] = port << 4;
-    entry
-}
 
 pub fn completion(completion: &Completion) -> Entry {
     let mut entry = vec![0; SIZE];

@@ -10,7 +10,7 @@ mod query;
 mod tests;
 mod work;
 
-use super::mailbox::CommandRegister;
+use super::mailbox::{events, qp::Contexts, CommandRegister};
 use super::queue::{Armed, Consumed, Format};
 use super::{multicast, pci, Design, Engine, Firmware};
 use crate::bytes::LOW_24;
@@ -62,7 +62,7 @@ pub(super) const DESIGN: Design = Design {
     format: Format {
         owner_bit: 0,
         completion: entries::completion,
-        event: entries::event,
+        event: events::event,
     },
     firmware: |_| Box::<Tavor>::default(),
 };
@@ -77,8 +77,7 @@ struct Tavor {
     /// The translation table (MTT), by address in the card's memory.
     pages: HashMap<u64, u64>,
     groups: multicast::Groups,
-    /// The context of each QP that is not in Reset.
-    qps: HashMap<u32, qp::Parameters>,
+    qps: Contexts,
 }
 
 impl Tavor {
@@ -149,11 +148,6 @@ impl Firmware for Tavor {
 
     /// The driver learns of all other changes by watching SMPs.
     fn port_changed(&mut self, engine: &mut Engine, _: &Fabric, change: PortChange) {
-        if matches!(change, PortChange::Down | PortChange::Active) {
-            engine.report(entries::port_change(
-                engine.port.port,
-                change == PortChange::Active,
-            ));
-        }
+        events::report_link(engine, change);
     }
 }

@@ -3,7 +3,6 @@
 //! What the firmware says about itself and the card.
 
 use crate::bytes::Fields;
-use crate::topology::TAVOR_DEVICE;
 
 pub type Reply = [u8; 256];
 
@@ -26,18 +25,6 @@ pub fn ddr() -> Reply {
     let mut reply = [0; 256];
     reply.put64(0x08, DDR_SIZE - 1);
     reply[0x13] = 1 << 4; // Hidden
-    reply
-}
-
-pub fn adapter() -> Reply {
-    let mut reply = [0; 256];
-    reply.put32(0x00, 0x15b3);
-    reply.put32(0x04, TAVOR_DEVICE.into());
-    reply.put32(0x08, 0xa1);
-    // The driver finds the board ID here, and swaps the bytes of each word.
-    for (at, word) in (0xf0..).step_by(4).zip(b"EMULATED".chunks(4)) {
-        reply.put32(at, word.be32(0).swap_bytes());
-    }
     reply
 }
 

@@ -4,10 +4,9 @@
 
 use super::command::op;
 use super::qp::at;
-use super::work::opcode;
 use super::*;
 use crate::bytes::Fields;
-use crate::hca::mailbox::{COMMAND, GO};
+use crate::hca::mailbox::{work::opcode, COMMAND, GO};
 use crate::hca::{work::Syndrome, Hca};
 use crate::{machine::Machine, Card};
 use std::time::Duration;
