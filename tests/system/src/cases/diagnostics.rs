@@ -4,7 +4,7 @@
 
 use crate::{
     checks::{self, switches},
-    dump::number,
+    dump::{field, number},
     Cluster,
 };
 use harness::{ensure, Context, Daemon, Result};
@@ -130,4 +130,33 @@ pub fn sminfo_at_zero_hops_and_by_lid(c: &mut Cluster) -> Result<()> {
         ensure!(right, "`{command}` on HCA {hca}: {text}");
     }
     Ok(())
+}
+
+/// Told no HCA, the tool asks the switch's neighbour from one HCA, and is answered on the other.
+pub fn f25_ibportstate_needs_no_choice_of_hca(c: &mut Cluster) -> Result<()> {
+    for hca in 0..2 {
+        let (switch, _) = uplink(c, hca)?;
+        let lid = switch.ports[0].lid;
+        let text = c.on(0).sh(&format!("ibportstate -t 20000 {lid} 2 query"))?;
+        let peer = text.split_once("Peer PortInfo").context(text.clone())?.1;
+        ensure!(field(peer, "LinkState")? == "Active", "{text}");
+    }
+    Ok(())
+}
+
+pub fn f26_a_second_ping_server_is_refused_in_the_log(c: &mut Cluster) -> Result<()> {
+    let server = ping_server(c, 1)?;
+    let before = c.counter(1, "refused_agents")?;
+    let start = c.on(1).kernel_log()?.len();
+    let command = format!("ibping -C {} -S", c.device(1));
+    ensure!(!c.on(1).run(&command)?.success(), "it was not refused");
+    let log = c.on(1).kernel_log()?.split_off(start);
+    let line = log.lines().find(|line| line.contains("already in use"));
+    let line = line.with_context(|| format!("the log gives no cause:\n{log}"))?;
+    if c.on(1).stack().rust_core() {
+        let names_all = line.contains(&c.device(1)) && line.matches("ibping").count() == 2;
+        ensure!(names_all, "it lacks the device or a program: {line}");
+    }
+    c.expect_rise(1, "refused_agents", before, 1)?;
+    c.on(1).stop(&server)
 }

@@ -62,6 +62,8 @@ pub const SINGLE: &[Case] = cases![
     diagnostics::iblinkinfo_of_one_switch,
     diagnostics::smpquery_by_a_combined_route,
     diagnostics::sminfo_at_zero_hops_and_by_lid,
+    diagnostics::f25_ibportstate_needs_no_choice_of_hca,
+    diagnostics::f26_a_second_ping_server_is_refused_in_the_log,
     traps::reach_a_remote_sm,
     traps::reach_a_local_sm,
     traps::repeat_until_repressed,
