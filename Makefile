@@ -10,11 +10,10 @@ out := $(abspath $(BUILD))
 
 # These are the user's text, in which "$" is nothing special.
 override TOPOLOGY := $(value TOPOLOGY)
-override SCRIPT := $(value SCRIPT)
 override TESTS := $(value TESTS)
 override CASES := $(value CASES)
 override MINUTES := $(value MINUTES)
-export HCA SCRIPT STACK TOPOLOGY TESTS CASES MINUTES
+export HCA STACK TOPOLOGY TESTS CASES MINUTES
 
 .PHONY: modules demo shell run test test-compat test-slow test-debug soak fuzz bench profile lint clean help
 .PHONY: deb install uninstall test-install doc rust-analyzer
@@ -36,6 +35,11 @@ demo: ## Bring up a subnet in a guest, and check each step
 
 shell: ## Give a prompt in that guest, with the subnet up
 	@scripts/in-env scripts/demo --shell
+
+# The variables of make run have common names, so they go to no other command, and get a prefix.
+run-variables := SCRIPT SHARE OUT PACKAGES TIMEOUT SM CAPTURE PWD
+unexport $(filter-out PWD,$(run-variables))
+$(foreach name,$(run-variables),$(eval run: export RUN_$(name) := $$(value $(name))))
 
 run: ## Run SCRIPT with bash in that guest, and fail if it does
 	@scripts/in-env scripts/demo --run
@@ -94,7 +98,7 @@ help: ## List the commands and their variables
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | awk -F '\t' '{ printf "  make %-14s %s\n", $$1, $$2 }'
 	@echo
 	@echo '  KDIR=DIR       make: use this prepared kernel build folder and the tools on PATH'
-	@echo '  SCRIPT=FILE    run: the script'
+	@echo '  SCRIPT=FILE    run: the script; see Documentation/jobs.md for SHARE, OUT, PACKAGES and more'
 	@echo '  HCA=MODEL      demo, shell, run, soak: tavor (the default), mlx5 or mlx4; test: only that one'
 	@echo '  STACK=NAME     demo, shell, run, test: rust (the default), c, rust-core or rust-umad'
 	@echo '  TOPOLOGY=FILE  demo, shell, run: emulate the fabric in this ibnetdiscover output'

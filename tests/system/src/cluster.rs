@@ -60,6 +60,13 @@ impl Cluster {
             let socket = sockets.path().join(format!("hca{hca}.sock"));
             configs[hca % guests].tavors.push(socket);
         }
+        let control = sockets.path().join("control.sock");
+        configs[0].qemu_args.extend([
+            "-chardev".into(),
+            format!("socket,id=fabric,path={}", control.display()),
+            "-device".into(),
+            "virtserialport,chardev=fabric,name=fabric".into(),
+        ]);
         let mut cluster = Self {
             guests: Vec::new(),
             emu: cards.start(topology, sockets.path())?,
@@ -96,6 +103,13 @@ impl Cluster {
     /// Unloads an HCA's driver, and so removes every HCA of that model from its guest.
     pub fn unload_driver(&mut self, hca: usize) -> Result<()> {
         self.driver(hca).unload(self.on(hca))
+    }
+
+    /// Lets `tavor` control the fabric from the first guest. Returns the line that sets a user's shell up there.
+    pub fn welcome_user(&mut self) -> Result<&'static str> {
+        self.on(0)
+            .sh(r#"mkdir -p /run/tavor; ln -s "$(port fabric)" /run/tavor/control.sock"#)?;
+        Ok("export TAVOR_DIR=/run/tavor PATH=$PATH:/src/build/cargo/debug")
     }
 
     /// Starts the first SM, on HCA 0, and waits for the subnet.

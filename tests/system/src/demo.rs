@@ -67,10 +67,12 @@ pub fn shell(cards: Cards, topology: &Topology) -> Result<()> {
     config.qemu_args.extend(terminal.split(' ').map(Into::into));
     let mut c = boot(config, cards, topology)?;
     manage(&mut c)?;
-    println!("OpenSM runs on {}. Try ibstat, iblinkinfo, madctl or \"saquery -C {}\". /out is kept; \"exit\" ends.", c.device(0), c.device(1));
+    println!("OpenSM runs on {}. Try ibstat, iblinkinfo, madctl, tavor or \"saquery -C {}\". /out is kept; \"exit\" ends.", c.device(0), c.device(1));
     let term = harness::quote(&std::env::var("TERM").unwrap_or("vt100".into()));
+    let environment = c.welcome_user()?;
     let script = format!(
-        "PATH=$PATH:/src/build/cargo/debug PS1='guest:\\w# ' TERM={term} setsid -wc bash --norc -i <>/dev/hvc0 >&0 2>&0 || true
+        "{environment}
+        PS1='guest:\\w# ' TERM={term} setsid -wc bash --norc -i <>/dev/hvc0 >&0 2>&0 || true
         echo o >/proc/sysrq-trigger"
     );
     let mut guest = c.guests.remove(0);

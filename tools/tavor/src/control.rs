@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{json, Value};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::{fd::OwnedFd, unix::fs::FileTypeExt};
 use std::path::{Path, PathBuf};
-use std::{sync::Arc, thread};
+use std::{fs::File, sync::Arc, thread, time::Duration};
 
 const MAX_REQUEST: u64 = 1 << 20;
 
@@ -50,11 +51,26 @@ pub(crate) fn socket(dir: &Path) -> PathBuf {
     dir.join("control.sock")
 }
 
+/// Opens the control socket. In a guest it is a serial port that QEMU has joined to the socket, for one caller at a time.
+fn connect(path: &Path) -> io::Result<File> {
+    if !path.metadata()?.file_type().is_char_device() {
+        return Ok(OwnedFd::from(UnixStream::connect(path)?).into());
+    }
+    loop {
+        match File::options().read(true).write(true).open(path) {
+            Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
+                thread::sleep(Duration::from_millis(10));
+            }
+            port => return port,
+        }
+    }
+}
+
 /// Sends a request to the emulator that runs in `dir`, and returns its answer.
 pub fn call(dir: &Path, request: &Request) -> Result<Value> {
     let path = socket(dir);
     let exchange = || -> io::Result<Reply> {
-        let mut stream = UnixStream::connect(&path)?;
+        let mut stream = connect(&path)?;
         stream.write_all(format!("{}\n", json!(request)).as_bytes())?;
         let mut line = String::new();
         BufReader::new(stream).read_line(&mut line)?;
