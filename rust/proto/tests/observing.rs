@@ -9,6 +9,7 @@ use mad_proto::{
     wire::class,
 };
 use mad_sim::TestHeap;
+use zerocopy::IntoBytes;
 
 #[test]
 fn a_new_flood_shows_among_old_floods_and_a_whole_subnet() {
@@ -55,6 +56,37 @@ fn keys_are_masked_and_nothing_else() {
     assert_eq!(cleared(class::SM, 2, &[(68, &[0, 128])]), keys_at(&[24]));
     assert_eq!(cleared(class::SA, 0x35, &[]), keys_at(&[36]));
     assert_eq!(cleared(class::PERFORMANCE, 0x12, &[]), []);
+}
+
+#[test]
+fn f50_service_keys_and_the_keys_that_other_classes_set_are_masked() {
+    assert_eq!(cleared(class::SA, 0x31, &[]), keys_at(&[36, 88, 96]));
+    assert_eq!(cleared(class::SA, 0x3b, &[]), keys_at(&[36, 56, 64]));
+    assert_eq!(cleared(class::BASEBOARD, 0x10, &[]), keys_at(&[24, 64]));
+    assert_eq!(cleared(0x21, 0x12, &[]), keys_at(&[24, 64]));
+    // A distance between records that is too short for the key hides none.
+    assert_eq!(
+        cleared(class::SA, 0x31, &[(44, &[0, 1])]),
+        keys_at(&[36, 88, 96])
+    );
+}
+
+#[test]
+fn v17_a_whole_table_is_masked_like_its_segments() {
+    let mut first = mad_sim::mad(class::SA, 0x92, 1);
+    first.header.attribute.set(0x31);
+    (first.rmpp.flags, first.rest[9]) = (1, 176 / 8);
+    let mut table = vec![0xfe; 50 * 200];
+    keys::Mask::of(&first).unwrap().apply(56, &mut table);
+    for (at, &byte) in table.iter().enumerate() {
+        assert_eq!(byte == 0, (32..48).contains(&(at % 176)), "byte {at}");
+    }
+    for (data, number) in table.chunks(200).zip(1..) {
+        first.rmpp.segment.set(number);
+        let mut packet = [&first.as_bytes()[..56], &[0xfe; 200]].concat();
+        keys::mask(&mut packet);
+        assert_eq!(&packet[56..], data);
+    }
 }
 
 #[test]
