@@ -11,13 +11,31 @@
 #include <rdma/ib_mad.h>
 #include <rdma/ib_user_mad_ext.h>
 
-/* A registration flag for kernel agents, beside those of the uapi header. */
+/* Registration flags for kernel agents, beside those of the uapi header. */
 enum {
 	/*
 	 * Nothing waits for this agent's successful send completions. The flag
 	 * is accepted, and changes nothing: every completion comes at once.
 	 */
 	IB_MAD_LAZY_COMPLETION = 1 << 24,
+	/*
+	 * The agent never writes to what it receives, so a message that has
+	 * listeners need not be copied for it. Each of its receives is part of
+	 * a struct ib_mad_shared_recv.
+	 */
+	IB_MAD_SHARED_RECV = 1 << 25,
+};
+
+/**
+ * struct ib_mad_shared_recv - a receive that several agents may hold at once
+ * @wc: What the receive handler is given.
+ * @memory: The bytes of kernel memory that the whole message occupies.
+ * @holders: Zero at first. ib_umad uses it to count that memory once.
+ */
+struct ib_mad_shared_recv {
+	struct ib_mad_recv_wc wc;
+	u32 memory;
+	atomic_t holders;
 };
 
 /* Why an agent discarded a receive, or a send of its client. */
@@ -41,7 +59,7 @@ typedef bool (*ib_mad_backlog_handler)(struct ib_mad_agent *agent, struct ib_mad
  * struct ib_mad_agent_attr - the arguments of ib_register_mad_agent(), and more
  * @size: sizeof(struct ib_mad_agent_attr).
  * @flags: IB_MAD_USER_RMPP, IB_MAD_LISTEN, IB_MAD_OVERRIDE, IB_MAD_REDIRECT,
- *	IB_MAD_BACKOFF and IB_MAD_LAZY_COMPLETION.
+ *	IB_MAD_BACKOFF, IB_MAD_LAZY_COMPLETION and IB_MAD_SHARED_RECV.
  * @port_num: The port.
  * @qp_type: IB_QPT_SMI or IB_QPT_GSI.
  * @rmpp_version: 0 or 1.
@@ -94,6 +112,8 @@ struct ib_mad_datagram_addr {
  * @send_datagram: Sends one MAD of 256 bytes that expects no response. It needs
  *	no buffer and no address handle, and no completion follows. -EAGAIN means
  *	that it cannot go this way now, and is to be posted instead. May sleep.
+ * @count_refusal: Counts a registration that a limit of the caller's own has
+ *	refused. May sleep.
  */
 struct ib_mad_ext_ops {
 	u32 size;
@@ -105,6 +125,7 @@ struct ib_mad_ext_ops {
 	void (*count_drop)(struct ib_mad_agent *agent, enum ib_mad_agent_drop reason);
 	int (*send_datagram)(struct ib_mad_agent *agent, const struct ib_mad_datagram_addr *to,
 			     const struct ib_mad *mad);
+	void (*count_refusal)(struct ib_device *device, u32 port_num, enum ib_qp_type qp_type);
 };
 
 extern const struct ib_mad_ext_ops ib_mad_ext;

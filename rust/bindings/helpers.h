@@ -4,6 +4,7 @@
  * bindgen reads this list as declarations, and helpers.c as definitions.
  */
 
+#include <linux/cgroup.h>
 #include <linux/kthread.h>
 #include <linux/memcontrol.h>
 #include <linux/module.h>
@@ -12,6 +13,7 @@
 #include <linux/random.h>
 #include <linux/ratelimit.h>
 #include <linux/sched/mm.h>
+#include <linux/uaccess.h>
 #include <net/net_namespace.h>
 #include <rdma/ib_mad_ext.h>
 #include <rdma/ib_verbs.h>
@@ -75,29 +77,39 @@ HELPER(void, mod_delayed_work, (struct delayed_work *work, unsigned long delay),
 HELPER(void, queue_delayed_work, (struct delayed_work *work, unsigned long delay),
        queue_delayed_work(system_dfl_wq, work, delay))
 
-/* Memory cgroups */
+/* Cgroups */
+#ifdef CONFIG_CGROUPS
+HELPER(u64, cgroup_id, (void), guard(rcu)(); return cgroup_id(task_dfl_cgroup(current)))
+#else
+HELPER(u64, cgroup_id, (void), return 0)
+#endif
 #ifdef CONFIG_MEMCG
 HELPER(void *, memcg_get, (void),
        struct mem_cgroup *memcg = get_mem_cgroup_from_mm(current->mm);
        return mem_cgroup_is_root(memcg) ? NULL : memcg)
-HELPER(bool, memcg_is_over_by, (void *memcg, size_t bytes),
+HELPER(bool, memcg_has_room, (void *memcg, size_t bytes),
        for (struct mem_cgroup *at = memcg; at; at = parent_mem_cgroup(at))
-		if (page_counter_read(&at->memory) > READ_ONCE(at->memory.max) + bytes / PAGE_SIZE)
-			return true;
-       return false)
+		if (page_counter_read(&at->memory) + bytes / PAGE_SIZE >
+		    min(READ_ONCE(at->memory.max), READ_ONCE(at->memory.high)) / 2)
+			return false;
+       return true)
 #else
 HELPER(void *, memcg_get, (void), return NULL)
-HELPER(bool, memcg_is_over_by, (void *memcg, size_t bytes), return false)
+HELPER(bool, memcg_has_room, (void *memcg, size_t bytes), return false)
 #endif
 HELPER(void, memcg_put, (void *memcg), mem_cgroup_put(memcg))
 HELPER(void, memcg_charge, (void *memcg, void *object),
        struct mem_cgroup *before = set_active_memcg(memcg);
-       kmem_cache_charge(object, GFP_ATOMIC | __GFP_NOWARN);
+       kmem_cache_charge(object, GFP_NOWAIT | __GFP_NOWARN);
        set_active_memcg(before))
 
 /* The rest */
-HELPER(struct kmem_cache *, cache_create, (const char *name, unsigned int size, void (*construct)(void *)),
-       return kmem_cache_create_usercopy(name, size, 0, 0, 0, size, construct))
+HELPER(size_t, total_memory, (void), return totalram_pages() << PAGE_SHIFT)
+HELPER(void, pagefault_disable, (void), pagefault_disable())
+HELPER(void, pagefault_enable, (void), pagefault_enable())
+HELPER(bool, capable_noaudit, (int capability), return ns_capable_noaudit(&init_user_ns, capability))
+HELPER(struct kmem_cache *, cache_create, (const char *name, unsigned int size, unsigned int start, unsigned int len),
+       return kmem_cache_create_usercopy(name, size, 0, 0, start, len, NULL))
 HELPER(void *, cache_alloc, (struct kmem_cache *cache, gfp_t gfp), return kmem_cache_alloc(cache, gfp))
 HELPER(void, sysfs_attr_init, (struct attribute *attr), sysfs_attr_init(attr))
 HELPER(size_t, index_nospec, (size_t index, size_t size), return array_index_nospec(index, size))

@@ -169,8 +169,9 @@ impl Agent {
             receives: application.handlers.receives(),
             rmpp: application.rmpp_version != 0 && !application.wants_raw_rmpp(),
         };
-        let is_listener = (application.claim).is_some_and(|claim| claim.role == Role::Listener);
-        let inbox = is_listener.then(|| KBox::try_pin_init(Work::new(Inbox::new()), GFP_KERNEL));
+        let listens = (application.claim).filter(|claim| claim.role == Role::Listener);
+        let inbox = listens.map(|claim| Work::new(Inbox::new(claim.hears_notices())));
+        let inbox = inbox.map(|inbox| KBox::try_pin_init(inbox, GFP_KERNEL));
         let inbox = inbox.transpose()?;
         let interest = application.interest.clone();
         let interest = (interest.map(|interest| KBox::new(interest, GFP_KERNEL))).transpose()?;

@@ -3,7 +3,7 @@
 //! The receive path: from a packet to the driver, an agent, a reply, or a counted drop.
 
 use crate::{
-    abi::{self, observe, Packet, Reroute},
+    abi::{self, observe, Packet, Reroute, SharedPacket},
     agent::Agent,
     listener,
     qp::MadQp,
@@ -27,7 +27,7 @@ use mad_proto::{
 use rdma::{
     address::Arrival,
     device::Processed,
-    os::{clock, lease::Lease},
+    os::{clock, lease::Lease, task},
     verbs::Reception,
 };
 
@@ -232,10 +232,11 @@ impl Dispatcher {
             Verdict::Request(owner) => {
                 let listeners = state.engine.listener_count();
                 drop(state);
+                let packet = SharedPacket::from(packet);
                 let is_heard =
                     listeners != 0 && self.tell_listeners(&packet, stage, listeners, now);
                 match owner {
-                    Some(owner) => owner.c.deliver(packet, None),
+                    Some(owner) => _ = owner.c.deliver(packet, None),
                     None => self.answer_unowned(packet, is_heard, stage),
                 }
             }
@@ -278,6 +279,7 @@ impl Dispatcher {
         let is_first = packet.mad().rmpp.segment.get() == 1;
         let mut reassembler = qp.reassembler.lock();
         let step = reassembler.receive(&HEAP, packet, source, segment, now, &mut reply);
+        (0..reassembler.take_evicted()).for_each(|_| qp.count_drop(0, Reason::RmppLimit));
         if is_first || !matches!(step, Step::Kept) {
             self.reassembly_deadline = reassembler.next_deadline();
         }
@@ -302,13 +304,18 @@ impl Dispatcher {
 
     /// Gives the listeners their copies, and tells whether there is one for this request.
     #[inline(never)]
-    fn tell_listeners(&mut self, packet: &Packet, stage: Stage, at_most: u32, now: Millis) -> bool {
+    fn tell_listeners(
+        &mut self,
+        packet: &SharedPacket,
+        stage: Stage,
+        at_most: u32,
+        now: Millis,
+    ) -> bool {
         let (qp, mad) = (&self.qp, packet.mad());
-        let Ok(mut listeners) = KVVec::<Lease<Agent>>::with_capacity(at_most as usize, GFP_KERNEL)
-        else {
+        let mut listeners = KVVec::<Lease<Agent>>::new();
+        if listeners.reserve(at_most as usize, GFP_KERNEL).is_err() {
             qp.count_drop(0, Reason::NoMemory);
-            return false;
-        };
+        }
         let is_whole = stage.reassembled || !mad.is_rmpp();
         let is_report = mad.header.method == method::REPORT;
         let pkey_index = packet.arrival().pkey_index();
@@ -330,20 +337,29 @@ impl Dispatcher {
                 (is_whole || !listener.has_rmpp)
                     && !*is_repeat.get_or_insert_with(repeats)
                     && (listener.interest.as_ref()).is_none_or(|interest| interest.wants(mad))
-                    && listeners.push_within_capacity(listener.0.clone()).is_ok()
+                    && (listeners.push_within_capacity(listener.0.clone()))
+                        .inspect_err(|_| listener::give_gap(listener))
+                        .is_ok()
             });
         if is_repeat == Some(true) {
             qp.count_drop(0, Reason::RepeatedReport);
         }
-        for listener in listeners {
-            listener::give_copy(&listener, packet);
+        if !listeners.is_empty() {
+            let message = listener::Message::new(packet);
+            for listener in listeners {
+                listener::give_copy(&listener, &message);
+                task::yield_if_needed();
+            }
         }
         is_repeat.is_some()
     }
 
     /// Answers a request that no agent owns, where the protocol wants an answer.
     #[inline(never)]
-    fn answer_unowned(&self, mut packet: Packet, is_heard: bool, stage: Stage) {
+    fn answer_unowned(&self, packet: SharedPacket, is_heard: bool, stage: Stage) {
+        let Ok(mut packet) = packet.into_first() else {
+            return self.qp.count_drop(0, Reason::ReplyFailed);
+        };
         let header = &mut packet.mad_mut().header;
         let len = if is_heard && header.method == method::REPORT {
             report::answer(header);

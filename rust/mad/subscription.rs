@@ -2,7 +2,7 @@
 
 //! Keeps a port subscribed at the SA to the notices that its agents want.
 
-use crate::{abi::Packet, agent::Agent, listener};
+use crate::{agent::Agent, listener};
 use kernel::{
     new_mutex,
     prelude::*,
@@ -10,14 +10,12 @@ use kernel::{
     time::Delta,
 };
 use mad_proto::{
-    notice::{Interest, Notice},
+    notice::Interest,
     sa::{InformInfo, DEFAULT_PKEY},
     subscription::{Answer, Request, Step, Subscriptions},
-    wire::{MAD_SIZE, PERMISSIVE_LID},
     Millis,
 };
 use rdma::{
-    address::Arrival,
     device::{Port, PortStatus},
     event::{SaObserver, SaWatch},
     os::{
@@ -27,7 +25,6 @@ use rdma::{
     },
     ulp::{Query, Requester},
 };
-use zerocopy::IntoBytes;
 
 /// How often to look at the port, because mthca and mlx4 raise no event when the SM changes.
 const POLL: Millis = 2000;
@@ -94,10 +91,7 @@ impl Manager {
             }
             let pkey_index = self.port.pkey_index(DEFAULT_PKEY)?;
             if agent.c.check_security(pkey_index).is_ok() {
-                let (qp, number) = (&agent.qp.pair, self.port.number());
-                let arrival = Arrival::local(qp, number, PERMISSIVE_LID, pkey_index, MAD_SIZE);
-                let report = Packet::new(&self.port, &arrival, Notice::gap_report().as_bytes())?;
-                listener::give_copy(agent, &report);
+                listener::give_gap(agent);
             }
             *told = epoch;
         }

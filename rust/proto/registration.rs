@@ -2,7 +2,10 @@
 
 //! Which requests an agent asks for, and when two such claims collide.
 
-use crate::wire::{class, method, Header, Mad, Qp};
+use crate::{
+    notice::Notice,
+    wire::{class, method, Header, Mad, Qp},
+};
 
 /// The most attributes in one filter.
 pub const MAX_ATTRIBUTES: usize = 16;
@@ -76,7 +79,7 @@ impl Claim {
             && (self.role != Role::Override || !self.attributes.is_empty())
     }
 
-    /// Whether the claim reaches traffic that is meant for others and may hold keys.
+    /// Whether the claim reaches traffic that is meant for others, and tells how the subnet is run.
     pub fn is_privileged(&self) -> bool {
         match self.role {
             Role::Owner => false,
@@ -87,6 +90,11 @@ impl Claim {
                 _ => false,
             },
         }
+    }
+
+    /// Whether it listens to the SA's notices, and so is told by a gap notice when it loses one.
+    pub fn hears_notices(&self) -> bool {
+        self.role == Role::Listener && self.takes(&Notice::gap_report())
     }
 
     /// Class, version and OUI in one word.

@@ -4,6 +4,7 @@
 
 use crate::{
     file::UmadFile,
+    host::Host,
     issm::{IssmFile, SmSeat},
     sys,
 };
@@ -34,6 +35,7 @@ const DYNAMIC_PORTS: u32 = 8192 - FIXED_PORTS;
 /// Hands out the N of `umadN`, and the device numbers that go with it.
 #[pin_data]
 pub(crate) struct Numbering {
+    host: Arc<Host>,
     class: Arc<Class>,
     fixed: Region,
     dynamic: Region,
@@ -44,6 +46,7 @@ pub(crate) struct Numbering {
 impl Numbering {
     pub(crate) fn new() -> Result<Arc<Self>> {
         let this = try_pin_init!(Self {
+            host: Host::new()?,
             fixed: Region::new(CLASS, Some(MAJOR), 2 * FIXED_PORTS)?,
             dynamic: Region::new(CLASS, None, 2 * DYNAMIC_PORTS)?,
             class: Arc::new(Class::new(CLASS, sys::IB_USER_MAD_ABI_VERSION)?, GFP_KERNEL)?,
@@ -97,6 +100,7 @@ impl Drop for Number {
 /// The port behind a umad node, until it is removed, and the files that are open on it.
 pub(crate) struct OpenFiles {
     pub(crate) port: Option<Port>,
+    pub(crate) host: Arc<Host>,
     pub(crate) files: KVVec<Arc<UmadFile>>,
 }
 
@@ -131,6 +135,7 @@ impl UmadPort {
         let number = Number::take(numbering)?;
         let files = OpenFiles {
             port: Some(port.clone()),
+            host: numbering.host.clone(),
             files: KVVec::new(),
         };
         let attachment = Attachment {

@@ -1,14 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! An open `umadN`: its agents, and how their packets reach its mailbox.
+//! An open `umadN`: its agents and its mailbox.
 //!
-//! The port's list of files is locked first, then `control`, then `state`. Handlers take only
-//! `state`, so it is never held while user memory is touched or the MAD layer is called.
+//! The port's list of files is locked first, then `control`, then the host's list, then `state`.
+//! Handlers take `state`, so it is never held while the MAD layer is called. User memory is touched
+//! under no lock.
 
 use crate::{
     abi::{RecordHeader, LONG_HEADER, SHORT_HEADER},
     device::OpenFiles,
+    host::Host,
     mailbox::Mailbox,
+    postman::Postman,
+    quota::{Charge, Quota},
 };
 use kernel::{
     fs::File,
@@ -19,17 +23,17 @@ use kernel::{
         poll::{PollCondVarBox, PollTable},
         Arc, Mutex,
     },
-    uaccess::UserSliceWriter,
+    uaccess::{UserSliceReader, UserSliceWriter},
 };
 use rdma::{
-    address::{AhCache, Arrival},
-    agent::{Agent, Completed, Discard, Endpoint, Handler, Received},
+    address::AhCache,
+    agent::Agent,
     device::Port,
     os::{
         cgroup::Cgroup,
         fops::{poll, Ioctl, Operations},
+        get_nospec,
         lease::Owner,
-        random,
     },
 };
 
@@ -42,6 +46,8 @@ pub(crate) struct Registered {
     pub(crate) handles: AhCache,
     /// Whether the MAD layer runs RMPP for it.
     pub(crate) has_rmpp: bool,
+    /// For the agent, and for its place among the owners or listeners.
+    pub(crate) _charges: (Charge, Option<Charge>),
 }
 
 pub(crate) struct State {
@@ -50,6 +56,13 @@ pub(crate) struct State {
     /// The device has been removed, or the file closed.
     pub(crate) is_shut: bool,
     pub(crate) reports_send_errors: bool,
+}
+
+impl State {
+    /// The agent with the `id` that a user gave.
+    pub(crate) fn agent(&mut self, id: u32) -> Option<&mut Registered> {
+        get_nospec(&mut self.agents, id as usize)?.as_deref_mut()
+    }
 }
 
 /// What a file shares with its agents' handlers.
@@ -62,6 +75,8 @@ pub(crate) struct Shared {
     header_size: Atomic<usize>,
     /// The index of the device and the number of the port, for tracing.
     pub(crate) origin: (u32, u32),
+    pub(crate) quota: Arc<Quota>,
+    pub(crate) host: Arc<Host>,
 }
 
 impl Shared {
@@ -70,13 +85,19 @@ impl Shared {
         self.header_size.load(Relaxed)
     }
 
+    /// The header of a record for agent `id`, with a message of `len` bytes.
+    pub(crate) fn header_for(&self, id: u32, len: usize) -> RecordHeader {
+        let mut header = RecordHeader::default();
+        (header.id, header.length) = (id, self.header_size().saturating_add(len) as u32);
+        header
+    }
+
     pub(crate) fn use_long_headers(&self, long: bool) {
         self.header_size
             .store(if long { LONG_HEADER } else { SHORT_HEADER }, Relaxed);
     }
 
     /// Changes the mailbox, and wakes readers if that gave them something.
-    #[inline(always)]
     pub(crate) fn with_mailbox<R>(&self, change: impl FnOnce(&mut State) -> R) -> R {
         let mut state = self.state.lock();
         let had_unread = state.mailbox.has_unread();
@@ -117,26 +138,26 @@ impl UmadFile {
         self.shared.readable.notify_all();
         drop(agents);
         control.port = None;
-        self.shared.state.lock().mailbox = Mailbox::new(0, None);
+        let empty = Mailbox::new(&self.shared.quota, None);
+        let unread = core::mem::replace(&mut self.shared.state.lock().mailbox, empty);
+        drop(unread);
     }
-}
 
-#[vtable]
-impl Operations for UmadFile {
-    type Node = Mutex<OpenFiles>;
-
-    fn open(node: &Arc<Self::Node>, _may_block: bool) -> Result<Arc<Self>> {
+    fn new(node: &Arc<Mutex<OpenFiles>>, host: &Arc<Host>, quota: Quota) -> Result<Arc<Self>> {
+        let quota = &Arc::new(quota, GFP_KERNEL_ACCOUNT)?;
         let origin = (node.lock().port.as_ref()).map(|port| (port.device_index(), port.number()));
         let shared = try_pin_init!(Shared {
             origin: origin.ok_or(ENXIO)?,
             state <- new_mutex!(State {
                 agents: Default::default(),
-                mailbox: Mailbox::new(random(), Cgroup::current()),
+                mailbox: Mailbox::new(quota, Cgroup::current()),
                 is_shut: false,
                 reports_send_errors: false,
             }),
             readable: PollCondVarBox::new(c"ib_umad::readable", kernel::static_lock_class!())?,
             header_size: Atomic::new(SHORT_HEADER),
+            quota: quota.clone(),
+            host: host.clone(),
         });
         let shared = Arc::try_pin_init(shared, GFP_KERNEL_ACCOUNT)?;
         let mut open = node.lock();
@@ -150,12 +171,28 @@ impl Operations for UmadFile {
             node: node.clone(),
         });
         let file = Arc::pin_init(file, GFP_KERNEL_ACCOUNT)?;
-        open.files.push(file.clone(), GFP_KERNEL)?;
+        host.add(&file.shared)?;
+        (open.files.push(file.clone(), GFP_KERNEL)).inspect_err(|_| host.remove(&file.shared))?;
         Ok(file)
+    }
+}
+
+#[vtable]
+impl Operations for UmadFile {
+    type Node = Mutex<OpenFiles>;
+
+    fn open(node: &Arc<Self::Node>, _may_block: bool) -> Result<Arc<Self>> {
+        let host = node.lock().host.clone();
+        let quota = host.tenants.lock().open()?;
+        let membership = quota.membership();
+        Self::new(node, &host, quota).inspect_err(|_| host.tenants.lock().close(membership))
     }
 
     fn release(&self) {
         self.shut();
+        let Shared { host, quota, .. } = &*self.shared;
+        host.remove(&self.shared);
+        host.tenants.lock().close(quota.membership());
         self.node
             .lock()
             .files
@@ -166,8 +203,8 @@ impl Operations for UmadFile {
         self.shared.read(to, may_block)
     }
 
-    fn write_at(&self, from: UserPtr, len: usize) -> Result<usize> {
-        self.shared.write(from, len)
+    fn write(&self, from: UserSliceReader) -> Result<usize> {
+        self.send(from)
     }
 
     fn poll(&self, file: &File, table: PollTable<'_>) -> u32 {
@@ -181,58 +218,5 @@ impl Operations for UmadFile {
 
     fn ioctl(&self, ioctl: Ioctl) -> Result<usize> {
         self.handle(ioctl)
-    }
-}
-
-/// Takes the packets of agent number `id` to its file.
-pub(crate) struct Postman {
-    pub(crate) shared: Arc<Shared>,
-    pub(crate) id: u32,
-    /// The cookie of the latest request to be answered, whose completion has nothing left to do.
-    pub(crate) answered: Atomic<u64>,
-}
-
-impl Handler for Postman {
-    fn received(
-        &self,
-        agent: Endpoint<'_>,
-        mad: Received,
-        arrival: &Arrival,
-        request: Option<u64>,
-    ) {
-        let mut header = RecordHeader::default();
-        header.id = self.id;
-        header.length = self.shared.header_size().saturating_add(mad.size()) as u32;
-        (header.qp, header.pkey_index) = (arrival.qp().into(), arrival.pkey_index());
-        match arrival.reply_address(agent.port()) {
-            Ok(address) => header.set_address(&address),
-            // A response is owed to its caller even if it could not be replied to.
-            Err(_) if request.is_some() => {}
-            Err(_) => return agent.count_discard(Discard::BadAddress),
-        }
-        request.inspect(|&cookie| self.answered.store(cookie, Relaxed));
-        let (request, buffer) = (request.map(Into::into), agent.port().mad_size());
-        let result = (self.shared)
-            .with_mailbox(|state| state.mailbox.receive(&header, mad, request, buffer));
-        if let Err(why) = result {
-            agent.count_discard(why);
-        }
-    }
-
-    fn backlog(&self) -> Option<(u32, mad_proto::Millis)> {
-        Some(self.shared.state.lock().mailbox.backlog())
-    }
-
-    fn completed(&self, _agent: Endpoint<'_>, end: Completed<'_>) {
-        if end.cookie == self.answered.load(Relaxed) {
-            return;
-        }
-        self.shared.with_mailbox(|state| match end.result {
-            // Only an agent that follows redirects can meet ELOOP, and it must hear of it.
-            Err(error) if state.reports_send_errors || error == ETIMEDOUT || error == ELOOP => {
-                state.mailbox.fail(end.cookie.into(), end.header, error);
-            }
-            _ => state.mailbox.end(end.cookie.into()),
-        });
     }
 }

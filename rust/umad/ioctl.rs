@@ -4,11 +4,14 @@
 
 use crate::{
     abi::{self, Batch, Bits, Register, Register2, RegisterExt, Vector},
-    file::{Postman, Registered, UmadFile},
+    file::{Registered, UmadFile},
+    postman::Postman,
+    quota::{Charge, Resource},
     sys,
+    unasked::{Kind, Treatment},
 };
 use core::mem::offset_of;
-use kernel::{prelude::*, sync::atomic::Atomic, uaccess::UserSlice};
+use kernel::{prelude::*, uaccess::UserSlice};
 use mad_proto::{
     engine::Policy,
     registration::{methods_from_words, Claim, Filter, Role},
@@ -25,6 +28,9 @@ const PLAIN_FLAGS: u32 = sys::IB_USER_MAD_USER_RMPP;
 const EXTENSION_FLAGS: u32 =
     sys::IB_MAD_LISTEN | sys::IB_MAD_OVERRIDE | sys::IB_MAD_REDIRECT | sys::IB_MAD_BACKOFF;
 
+/// What an agent occupies here and in the MAD layer, or a little more.
+const AGENT_BYTES: usize = 2048;
+
 /// How many of a batch's vectors are fetched at once.
 const VECTORS_AT_ONCE: usize = 16;
 
@@ -33,7 +39,9 @@ impl UmadFile {
         let argument = ioctl.argument;
         match ioctl.command {
             abi::SEND_BATCH => {
-                return each_of_batch(argument, |(at, len), _| self.shared.write(at, len));
+                return each_of_batch(argument, |(at, len), _| {
+                    self.send(UserSlice::new(at, len).reader())
+                });
             }
             abi::RECV_BATCH => {
                 return each_of_batch(argument, |(at, len), is_first| {
@@ -80,13 +88,24 @@ impl UmadFile {
         long_headers: bool,
         read: impl FnOnce() -> Result<RegisterExt>,
     ) -> Result {
-        let mut control = self.control.lock();
-        let port = control.port.as_ref().ok_or(EPIPE)?;
-        let (request, (pid, name)) = (read()?, task::identity());
+        self.control.lock().port.as_ref().ok_or(EPIPE)?;
+        let request = read()?;
+        // A page fault under `control` would hold up the removal of the device. Trying the field
+        // first keeps a registration that is refused from changing anything.
+        let old_id = abi::read::<u32, 4>(argument.wrapping_byte_add(id_offset))?;
+        abi::write_field(argument, id_offset, old_id)?;
+        let id = self.add_agent(&request, long_headers)?;
+        abi::write_field(argument, id_offset, id).inspect_err(|_| _ = self.unregister(id))
+    }
+
+    fn add_agent(&self, request: &RegisterExt, long_headers: bool) -> Result<u32> {
+        let (pid, name) = task::identity();
         let registration = Registration {
             pid,
-            ..registration_of(&request, &name)?
+            ..registration_of(request, &name)?
         };
+        let mut control = self.control.lock();
+        let port = control.port.as_ref().ok_or(EPIPE)?;
         let free = self
             .shared
             .state
@@ -96,6 +115,11 @@ impl UmadFile {
             .position(Option::is_none);
         let id = free.ok_or(ENOMEM)?;
 
+        let charges = self.charge(&registration).ok_or_else(|| {
+            agent::count_refusal(port, registration.qp);
+            ENOSPC
+        })?;
+
         // The first packet may come before registration has returned.
         let was_long = self.shared.header_size() == abi::LONG_HEADER;
         self.shared
@@ -103,16 +127,16 @@ impl UmadFile {
         let postman = Postman {
             shared: self.shared.clone(),
             id: id as u32,
-            answered: Atomic::new(0),
+            treatment: treatment_of(&registration),
         };
         let registered = Agent::register(port, &registration, postman).and_then(|agent| {
             let registered = Registered {
                 agent: Owner::new::<Error>(Ok(agent))?,
                 handles: AhCache::default(),
                 has_rmpp: registration.rmpp_version != 0 && !registration.raw_rmpp,
+                _charges: charges,
             };
-            let registered = KBox::new(registered, GFP_KERNEL_ACCOUNT)?;
-            abi::write_field(argument, id_offset, id as u32).map(|()| registered)
+            Ok(KBox::new(registered, GFP_KERNEL_ACCOUNT)?)
         });
         let is_plain = request.size == 0 && request.flags & EXTENSION_FLAGS == 0;
         let registered = registered.map_err(|error| {
@@ -126,7 +150,19 @@ impl UmadFile {
         })?;
         control.is_used = true;
         *get_nospec(&mut self.shared.state.lock().agents, id).ok_or(EINVAL)? = Some(registered);
-        Ok(())
+        Ok(id as u32)
+    }
+
+    fn charge(&self, registration: &Registration<'_>) -> Option<(Charge, Option<Charge>)> {
+        let quota = &self.shared.quota;
+        let role = match registration.claim.filter(|claim| claim.methods != 0) {
+            None => None,
+            Some(claim) if claim.role == Role::Listener => {
+                Some(Charge::new(quota, Resource::Listeners, 0)?)
+            }
+            Some(_) => Some(Charge::new(quota, Resource::Owners, 0)?),
+        };
+        Some((Charge::new(quota, Resource::Agents, AGENT_BYTES)?, role))
     }
 
     fn unregister(&self, id: u32) -> Result {
@@ -135,6 +171,20 @@ impl UmadFile {
         let registered =
             get_nospec(&mut self.shared.state.lock().agents, id as usize).and_then(Option::take);
         registered.map(drop).ok_or(EINVAL)
+    }
+}
+
+/// How the agent that the calling task registers gets what it has not asked for.
+fn treatment_of(registration: &Registration<'_>) -> Treatment {
+    let listener = (registration.claim).filter(|claim| claim.role == Role::Listener);
+    Treatment {
+        kind: match registration.qp {
+            _ if listener.is_some() => Kind::Copies,
+            Qp::Smi => Kind::Smi,
+            Qp::Gsi => Kind::Gsi,
+        },
+        hides_keys: listener.is_some() && !task::is_administrator(),
+        hears_notices: listener.is_some_and(|claim| claim.hears_notices()),
     }
 }
 

@@ -15,11 +15,16 @@
 mod abi;
 mod device;
 mod file;
+mod host;
 mod ioctl;
 mod issm;
 mod mailbox;
 mod observe;
+mod owed;
+mod postman;
+mod quota;
 mod read;
+mod unasked;
 mod write;
 
 use kernel::prelude::*;

@@ -2,17 +2,13 @@
 
 //! The hooks for the tracepoints of `trace.c`.
 
-use crate::{
-    abi::RecordHeader,
-    file::Shared,
-    mailbox::{Content, Entry},
-};
+use crate::{abi::RecordHeader, file::Shared};
 use mad_proto::wire::Header;
 use rdma::os::trace::Observers;
 
 /// `trace.c` has the same numbers.
 #[repr(u32)]
-enum Event {
+pub(crate) enum Event {
     Written,
     ReadReceived,
     ReadFailed,
@@ -32,30 +28,10 @@ unsafe extern "C" {
     );
 }
 
-/// Whether anyone is tracing.
-#[inline(always)]
-pub(crate) fn is_on() -> bool {
-    ib_umad_observers.any()
-}
-
 impl Shared {
-    #[cold]
-    pub(crate) fn trace_write(&self, record: &RecordHeader, mad: &Header) {
-        self.trace(Event::Written, record, mad);
-    }
-
-    #[cold]
-    pub(crate) fn trace_read(&self, record: &Entry) {
-        match &record.content {
-            Content::Received { mad, .. } => {
-                self.trace(Event::ReadReceived, &record.header, &mad.mad().header)
-            }
-            Content::Failed { mad, .. } => self.trace(Event::ReadFailed, &record.header, mad),
-            Content::Pending { .. } => {}
+    pub(crate) fn trace(&self, event: Event, record: &RecordHeader, mad: &Header) {
+        if ib_umad_observers.any() {
+            ib_umad_trace(event, self.origin.0, self.origin.1, record, mad)
         }
-    }
-
-    fn trace(&self, event: Event, record: &RecordHeader, mad: &Header) {
-        ib_umad_trace(event, self.origin.0, self.origin.1, record, mad)
     }
 }

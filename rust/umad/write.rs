@@ -4,13 +4,16 @@
 
 use crate::{
     abi::{RecordHeader, LONG_HEADER, SHORT_HEADER},
-    file::{Postman, Shared, State, MAX_AGENTS},
+    file::{Control, Shared, UmadFile, MAX_AGENTS},
+    observe::Event,
+    owed::Page,
+    postman::Postman,
+    quota::{Charge, Resource},
 };
-use core::mem::MaybeUninit;
 use kernel::{
     prelude::*,
-    sync::{Arc, MutexGuard},
-    uaccess::{UserSlice, UserSliceReader},
+    sync::{Arc, Mutex},
+    uaccess::UserSliceReader,
 };
 use mad_proto::{
     rmpp::MAX_PAYLOAD,
@@ -20,8 +23,15 @@ use mad_proto::{
 use rdma::{
     address::{Ah, Datagram},
     agent::{Agent, Discard, Outgoing, Shape},
-    os::{get_nospec, lease::Lease, user::read_padded},
+    os::{lease::Lease, user},
 };
+use zerocopy::FromZeros;
+
+/// What the MAD layer keeps beside the bytes of a write, or of a response of one packet: a buffer,
+/// a transaction and an address handle.
+const OVERHEAD: usize = 640;
+/// How often the pages of a write are brought in before they are taken not to fit in memory.
+const MAX_FAULTS: usize = 16;
 
 /// The start of a write, padded with zeros. That is all of it, but for RMPP and OPA.
 #[derive(FromBytes, IntoBytes)]
@@ -34,9 +44,9 @@ struct Write {
 /// What a write needs from its file.
 struct Admission {
     entry: Handle,
+    ah: Option<Arc<Ah>>,
     agent: Lease<Agent<Postman>>,
     has_rmpp: bool,
-    ah: Option<Arc<Ah>>,
 }
 
 impl Write {
@@ -49,7 +59,6 @@ impl Write {
     }
 
     /// Gives a request the TID that brings its response to `agent`.
-    #[inline(always)]
     fn sign(&mut self, agent: &Agent<Postman>) {
         if !self.mad.header.is_response() {
             self.mad.header.set_agent_id(agent.endpoint().id());
@@ -57,117 +66,149 @@ impl Write {
     }
 }
 
-impl Shared {
+impl UmadFile {
     /// Sends one record.
-    pub(crate) fn write(&self, from: UserPtr, count: usize) -> Result<usize> {
-        let header_size = self.header_size();
-        let len = count
-            .checked_sub(header_size)
-            .filter(|&len| len >= RMPP_HEADER_SIZE);
-        let len = len.ok_or(EINVAL)?;
-        let mut place = MaybeUninit::uninit();
-        let write: &mut Write = read_padded(from, count, &mut place)?;
+    pub(crate) fn send(&self, mut from: UserSliceReader) -> Result<usize> {
+        let (shared, count) = (&self.shared, from.len());
+        let header_size = shared.header_size();
+        if count < header_size.saturating_add(RMPP_HEADER_SIZE) {
+            return Err(EINVAL);
+        }
+        let mut write = Write::new_zeroed();
+        let start = write
+            .as_mut_bytes()
+            .get_mut(..count.min(size_of::<Write>()));
+        from.clone_reader().read_slice(start.ok_or(EINVAL)?)?;
+        from.skip(header_size)?;
         if header_size != LONG_HEADER {
             write.widen_header();
         }
         if write.header.id as usize >= MAX_AGENTS {
             return Err(EINVAL);
         }
-        match self.send_datagram(write, len) {
-            Some(result) => result?,
-            None => self.post(
-                write,
-                UserSlice::new(from.wrapping_byte_add(header_size), len).reader(),
-            )?,
+        if let Some(result) = shared.send_datagram(&mut write, from.len()) {
+            return result.map(|()| count);
         }
-        Ok(count)
+        (shared.post(&self.control, &mut write, &from)).map(|()| count)
     }
+}
 
+impl Shared {
     /// Sends a MAD whose end nobody would hear of, if the MAD layer can do so without a buffer.
-    #[inline(always)]
     fn send_datagram(&self, write: &mut Write, len: usize) -> Option<Result> {
         let (header, class) = (&write.header, write.mad.header.class);
         if header.timeout_ms != 0
             || !(class::data_offset(class)..=MAD_SIZE).contains(&len)
             || write.mad.is_rmpp()
-            || crate::observe::is_on()
         {
             return None;
         }
         let to = Datagram::to(&header.address(), header.qp.get(), header.pkey_index)?;
-        let mut guard = self.state.lock();
-        let state = &mut *guard;
-        let registered = get_nospec(&mut state.agents, header.id as usize)?.as_ref()?;
-        write.sign(&registered.agent);
-        if state.reports_send_errors || state.mailbox.has_twin(&write.header, &write.mad.header) {
+        let mut state = self.state.lock();
+        let registered = state.agent(header.id)?;
+        let (agent, has_rmpp) = (registered.agent.clone(), registered.has_rmpp);
+        write.sign(&agent);
+        if state.reports_send_errors
+            || state
+                .mailbox
+                .owed
+                .has_twin(&write.header, &write.mad.header)
+        {
             return None;
         }
-        if registered.has_rmpp && class::has_rmpp(class) {
+        drop(state);
+        if has_rmpp && class::has_rmpp(class) {
             write.mad.rmpp = RmppHeader::default();
         }
-        let agent = registered.agent.clone();
-        drop(guard);
-        let result = agent.endpoint().send_datagram(&to, &write.mad);
-        result
+        let result = agent.endpoint().send_datagram(&to, &write.mad)?;
+        self.trace(Event::Written, &write.header, &write.mad.header);
+        Some(result)
     }
 
     /// Posts the MAD or message that `from` has whole.
-    #[inline(never)]
-    fn post(&self, write: &mut Write, from: UserSliceReader) -> Result {
-        let admission = self.admit(write, from.len())?;
-        if crate::observe::is_on() {
-            self.trace_write(&write.header, &write.mad.header);
+    ///
+    /// Removing a device waits for its agents, and a page fault can last for ever. So the message is
+    /// read with faults turned off, and its pages are brought in while no agent is held.
+    fn post(&self, control: &Mutex<Control>, write: &mut Write, from: &UserSliceReader) -> Result {
+        for _ in 0..MAX_FAULTS {
+            let admission = self.admit(control, write, from.len())?;
+            let entry = admission.entry;
+            let result = self.fill_and_post(write, admission, from.clone_reader());
+            match result.inspect_err(|_| self.state.lock().mailbox.owed.end(entry)) {
+                Err(error) if error == EFAULT => user::fault_in(from.clone_reader())?,
+                result => return result,
+            }
         }
-        let entry = admission.entry;
-        (self.send(write, admission, from)).inspect_err(|_| self.state.lock().mailbox.end(entry))
+        Err(ENOMEM)
     }
 
     /// Finds the write's agent, completes its TID, and takes its entry in the mailbox.
-    #[inline(always)]
-    fn admit(&self, write: &mut Write, len: usize) -> Result<Admission> {
-        let mut guard = self.state.lock();
-        let state = &mut *guard;
-        let registered = get_nospec(&mut state.agents, write.header.id as usize);
-        let registered = registered.and_then(|slot| slot.as_ref()).ok_or(EIO)?;
-        let (agent, has_rmpp) = (registered.agent.clone(), registered.has_rmpp);
-        let ah = registered.handles.get(&write.header.address());
-        if len > MAX_PAYLOAD.wrapping_add(class::data_offset(write.mad.header.class)) {
-            let is_message = has_rmpp && write.mad.is_rmpp();
-            return Err(if is_message { EMSGSIZE } else { EINVAL });
+    fn admit(&self, control: &Mutex<Control>, write: &mut Write, len: usize) -> Result<Admission> {
+        let (mut page, mut has_waited, mut has_flushed) = (None, false, false);
+        loop {
+            let mut state = self.state.lock();
+            let Some(registered) = state.agent(write.header.id) else {
+                if core::mem::replace(&mut has_waited, true) {
+                    return Err(EIO);
+                }
+                // An agent's first request can be read before its registration has returned.
+                drop(state);
+                drop(control.lock());
+                continue;
+            };
+            let (agent, has_rmpp) = (registered.agent.clone(), registered.has_rmpp);
+            let ah = registered.handles.get(&write.header.address());
+            if len > MAX_PAYLOAD.wrapping_add(class::data_offset(write.mad.header.class)) {
+                let is_message = has_rmpp && write.mad.is_rmpp();
+                return Err(if is_message { EMSGSIZE } else { EINVAL });
+            }
+            write.sign(&agent);
+            let (header, mad, owed) = (&write.header, &write.mad, &mut state.mailbox.owed);
+            // The packets of a transfer that userspace runs all have one TID.
+            if (has_rmpp || !mad.is_rmpp()) && owed.has_twin(header, &mad.header) {
+                if core::mem::replace(&mut has_flushed, true) {
+                    return Err(EINVAL);
+                }
+                // The twin may be long gone, with only its completion outstanding.
+                drop(state);
+                agent.flush_completions();
+                continue;
+            }
+            let bytes = len
+                .saturating_add(len / 32)
+                .max(agent.endpoint().port().mad_size());
+            let charge = Charge::new(
+                &self.quota,
+                Resource::Writes,
+                bytes.saturating_add(OVERHEAD),
+            );
+            let has_grown = page.take().is_none_or(|page| owed.grow(page).is_ok());
+            let Some(charge) = charge.filter(|_| has_grown) else {
+                drop(state);
+                agent.endpoint().count_discard(Discard::SendLimit);
+                return Err(ENOBUFS);
+            };
+            if let Some(capacity) = owed.lacks_room() {
+                drop(state);
+                drop((ah, agent));
+                page = Some(Page::new(capacity)?);
+                continue;
+            }
+            return Ok(Admission {
+                entry: owed.begin(header, &mad.header, charge)?,
+                agent,
+                has_rmpp,
+                ah,
+            });
         }
-        write.sign(&agent);
-        let (header, mad) = (&write.header, &write.mad);
-        // The packets of a transfer that userspace runs all have one TID.
-        if (has_rmpp || !mad.is_rmpp()) && state.mailbox.has_twin(header, &mad.header) {
-            drop(guard);
-            guard = self.outwait_twin(write, &agent)?;
-        }
-        let entry = guard.mailbox.begin(header, &mad.header, len);
-        drop(guard);
-        if entry == Err(ENOBUFS) {
-            agent.endpoint().count_discard(Discard::SendLimit);
-        }
-        Ok(Admission {
-            entry: entry?,
-            agent,
-            has_rmpp,
-            ah,
-        })
     }
 
-    /// The twin of a write may be long gone, with only its completion outstanding.
-    #[cold]
-    fn outwait_twin(&self, write: &Write, agent: &Agent<Postman>) -> Result<MutexGuard<'_, State>> {
-        agent.flush_completions();
-        let state = self.state.lock();
-        match state.mailbox.has_twin(&write.header, &write.mad.header) {
-            true => Err(EINVAL),
-            false => Ok(state),
-        }
-    }
-
-    #[inline(always)]
-    fn send(&self, write: &mut Write, admission: Admission, from: UserSliceReader) -> Result {
+    fn fill_and_post(
+        &self,
+        write: &mut Write,
+        admission: Admission,
+        from: UserSliceReader,
+    ) -> Result {
         let ah = admission
             .ah
             .map_or_else(|| self.make_ah(write, &admission.agent), Ok)?;
@@ -190,10 +231,8 @@ impl Shared {
                 .ok_or(EINVAL)?
                 .0;
         }
-        match Mad::mut_from_bytes(bytes) {
-            Ok(mad) => mad.copy_from(&write.mad),
-            Err(_) => fill(&mut message, &write.mad, from)?,
-        }
+        fill(&mut message, &write.mad, from)?;
+        self.trace(Event::Written, &write.header, &write.mad.header);
         message.set_timeout(write.header.timeout_ms, write.header.retries);
         message.post(ah, admission.entry.into())
     }
@@ -204,8 +243,7 @@ impl Shared {
         let ah = agent.endpoint().ah(&address)?;
         // The id is still this agent's or nobody's: unregistering waits for our lease.
         let mut state = self.state.lock();
-        let registered =
-            get_nospec(&mut state.agents, write.header.id as usize).and_then(Option::as_mut);
+        let registered = state.agent(write.header.id);
         let replaced = registered.map(|registered| registered.handles.put(&address, &ah));
         drop(state);
         drop(replaced);
@@ -213,17 +251,16 @@ impl Shared {
     }
 }
 
-/// Fills a message of another size than a plain MAD: from its `start`, and then from the user.
-#[inline(never)]
+/// Fills a message from its `start`, and then from those of the user's pages that are in memory.
 fn fill(message: &mut Outgoing<'_>, start: &Mad, mut from: UserSliceReader) -> Result {
     let bytes = message.bytes();
     let known = bytes.len().min(MAD_SIZE);
     let (first, rest) = bytes.split_at_mut_checked(known).ok_or(EINVAL)?;
     first.copy_from_slice(start.as_bytes().get(..known).ok_or(EINVAL)?);
     from.skip(known)?;
-    from.read_slice(rest)?;
-    match from.is_empty() {
-        true => Ok(()),
-        false => message.fill_segments(|segment| from.read_slice(segment)),
+    if from.is_empty() {
+        return Ok(());
     }
+    user::read_resident(&mut from, rest)?;
+    message.fill_segments(|segment| user::read_resident(&mut from, segment))
 }

@@ -4,7 +4,7 @@
 
 use super::{
     observe::{self, AgentEvent},
-    Packet, Shared,
+    Shared, SharedPacket,
 };
 use crate::{
     agent::{Agent, Application},
@@ -12,6 +12,7 @@ use crate::{
 };
 use core::{mem::ManuallyDrop, ptr::null_mut};
 use kernel::{container_of, prelude::*, types::Opaque};
+use mad_proto::stats::Reason;
 use rdma::{os::lease::Lease, verbs::QueuePair};
 
 /// An agent's callbacks.
@@ -75,6 +76,8 @@ pub(crate) struct CAgent {
     #[pin]
     raw: Opaque<sys::ib_mad_agent>,
     handlers: Handlers,
+    /// It has promised not to write to what it receives.
+    only_reads: bool,
 }
 
 // SAFETY: The API's contract lets handlers run on any thread, and side by side.
@@ -109,6 +112,7 @@ impl CAgent {
                 Ok::<(), Error>(())
             }),
             handlers: application.handlers,
+            only_reads: application.flags & sys::IB_MAD_SHARED_RECV != 0,
         })
     }
 
@@ -133,18 +137,31 @@ impl CAgent {
         Ok(())
     }
 
-    /// Gives `packet` to the receive handler. May sleep.
+    /// Gives `packet` to the receive handler, and tells whether there was the memory to. May sleep.
     #[inline]
-    pub(crate) fn deliver(&self, packet: Packet, request: Option<&Shared>) {
+    pub(crate) fn deliver(
+        &self,
+        packet: impl Into<SharedPacket>,
+        request: Option<&Shared>,
+    ) -> bool {
+        // SAFETY: This is part of an agent, which is alive.
+        let (agent, mut packet) = (unsafe { borrow(self.as_raw()) }, packet.into());
         if observe::is_on() {
-            // SAFETY: This is part of an agent, which is alive.
-            observe::agent(AgentEvent::Received, &*unsafe { borrow(self.as_raw()) });
+            observe::agent(AgentEvent::Received, &agent);
+        }
+        if !self.only_reads && packet.has_other_readers() {
+            let Ok(copy) = packet.try_clone() else {
+                agent.qp.count_drop(agent.id(), Reason::NoMemory);
+                return false;
+            };
+            packet = copy.into();
         }
         if let Some(receive) = self.handlers.receive {
             let request = request.map_or(null_mut(), Shared::as_raw);
             // SAFETY: The agent is alive, so by the invariant of `Handlers` the call is allowed.
             unsafe { receive(self.as_raw(), request, packet.into_raw()) }
         }
+        true
     }
 
     /// Asks the agent how far behind its reader is. May sleep.

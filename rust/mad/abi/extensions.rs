@@ -6,7 +6,7 @@ use super::{
     agent::borrow,
     exports::{claim_of, into_raw, module_at, qp_of},
     send::SendBuffer,
-    Handlers,
+    Handlers, LAYER,
 };
 use crate::{
     agent::{Agent, Application, Identity},
@@ -22,8 +22,11 @@ use mad_proto::{
 
 const POLICY_FLAGS: u32 = sys::IB_MAD_REDIRECT | sys::IB_MAD_BACKOFF;
 const ROLE_FLAGS: u32 = sys::IB_MAD_LISTEN | sys::IB_MAD_OVERRIDE;
-const KNOWN_FLAGS: u32 =
-    sys::IB_MAD_USER_RMPP | sys::IB_MAD_LAZY_COMPLETION | ROLE_FLAGS | POLICY_FLAGS;
+const KNOWN_FLAGS: u32 = sys::IB_MAD_USER_RMPP
+    | sys::IB_MAD_LAZY_COMPLETION
+    | sys::IB_MAD_SHARED_RECV
+    | ROLE_FLAGS
+    | POLICY_FLAGS;
 
 #[no_mangle]
 static ib_mad_ext: sys::ib_mad_ext_ops = sys::ib_mad_ext_ops {
@@ -38,7 +41,18 @@ static ib_mad_ext: sys::ib_mad_ext_ops = sys::ib_mad_ext_ops {
     flush_completions: Some(flush_completions),
     count_drop: Some(count_drop),
     send_datagram: Some(send_datagram),
+    count_refusal: Some(count_refusal),
 };
+
+extern "C" fn count_refusal(device: *mut sys::ib_device, port: u32, qp_type: sys::ib_qp_type) {
+    for qp in &LAYER.lock().qps {
+        if (qp.port().raw_device(), qp.port().number(), Ok(qp.kind))
+            == (device, port, qp_of(qp_type))
+        {
+            qp.count(Event::AgentRefused);
+        }
+    }
+}
 
 fn policy_of(flags: u32, deadline_ms: u32) -> Policy {
     Policy {

@@ -5,10 +5,7 @@
 //! A segment of a short message stays in the packet that it came in. Those of a long one are copied
 //! into blocks, which saves a third of the memory and nearly every allocation.
 
-use super::{
-    packet::{write_mad, Head},
-    Packet,
-};
+use super::{packet::Head, Packet};
 use crate::sys;
 use core::{mem::offset_of, ptr::NonNull};
 use kernel::{bindings, container_of, prelude::*};
@@ -16,7 +13,7 @@ use mad_proto::{
     rmpp::Message,
     wire::{Mad, MAD_SIZE},
 };
-use rdma::os::memory::Cache;
+use rdma::os::memory::{Cache, Pool};
 
 /// A segment after the first. It lies in a block, or takes the place of the start of a [`Head`].
 ///
@@ -42,23 +39,35 @@ struct Place {
 const PLACES_PER_BLOCK: u32 = 13;
 /// From this many segments on, a block that stays nearly empty is a small part of the message.
 const LONG: u32 = 32;
+/// What a place occupies, with its part of what the slab allocator adds to a block.
+const PLACE_BYTES: usize = size_of::<[Place; PLACES_PER_BLOCK as usize]>()
+    .next_power_of_two()
+    .div_ceil(PLACES_PER_BLOCK as usize);
+
+/// What the unfinished messages of all QPs occupy.
+static REASSEMBLY: Pool = Pool::part_of_memory(8);
 
 pub(super) static BLOCKS: Cache = Cache::new();
 
 pub(super) fn create_cache() -> Result {
     let size = size_of::<[Place; PLACES_PER_BLOCK as usize]>();
-    BLOCKS.create_unzeroed(c"ib_mad_segments", size)
+    BLOCKS.create(c"ib_mad_segments", size, 0..size)
 }
 
 impl Packet {
-    /// The memory that the whole message occupies, or a little more.
+    /// The memory that the whole message occupies.
     pub(crate) fn memory(&self) -> usize {
-        self.footprint().saturating_mul(self.head().count as usize)
+        self.head().memory as usize
+    }
+
+    /// Whether the next segment belongs in a block.
+    fn is_long(&self) -> bool {
+        self.head().count >= LONG && self.bytes().len() == MAD_SIZE
     }
 
     /// Copies the whole message. May sleep.
     pub(crate) fn try_clone(&self) -> Result<Self> {
-        let clone = |bytes| Self::of_any_size(self.bytes().len(), self.arrival(), bytes);
+        let clone = |bytes| Self::allocate(self.bytes().len(), self.arrival(), bytes);
         let mut copy = clone(self.bytes())?;
         for follower in self.followers() {
             // SAFETY: By its invariant, the follower has so many bytes.
@@ -89,8 +98,8 @@ impl Packet {
     /// # Safety
     ///
     /// `follower` must be in no list, and otherwise keep its invariant. The packet takes it over.
-    #[inline(always)]
-    unsafe fn link(&mut self, follower: *mut Follower) {
+    #[inline]
+    unsafe fn link(&mut self, follower: *mut Follower, memory: usize) {
         let head = self.0.as_ptr();
         // SAFETY: The head and all that it links are ours, and the caller gives up the follower.
         unsafe {
@@ -100,11 +109,17 @@ impl Packet {
             link.write(bindings::list_head { next: list, prev });
             (*prev).next = link;
             (*head).count = (*head).count.saturating_add(1);
+            (*head).memory = (*head).memory.saturating_add(memory as u32);
         }
     }
 
-    #[inline(never)]
-    fn free_followers(&mut self) {
+    /// # Safety
+    ///
+    /// This must be the last reference, and its list must not be used again.
+    pub(super) unsafe fn free_followers(&mut self) {
+        if self.head().count == 1 {
+            return;
+        }
         // An allocation is freed once the walk has left it.
         let mut current = core::ptr::null_mut();
         for follower in self.followers() {
@@ -123,7 +138,6 @@ impl Packet {
 /// # Safety
 ///
 /// `link` must be that of a follower.
-#[inline(always)]
 unsafe fn follower_of(link: *mut bindings::list_head) -> *mut Follower {
     // SAFETY: The caller vouches for what contains the link.
     unsafe {
@@ -148,27 +162,39 @@ impl Message for Packet {
 
     #[inline]
     fn footprint(&self) -> usize {
-        size_of::<Head>().wrapping_add(self.bytes().len())
+        match self.is_long() {
+            true => PLACE_BYTES,
+            false => size_of::<Head>().wrapping_add(self.bytes().len()),
+        }
+    }
+
+    #[inline]
+    fn reserve(bytes: usize, spare: usize) -> bool {
+        REASSEMBLY.take(bytes, spare)
+    }
+
+    fn unreserve(bytes: usize) {
+        REASSEMBLY.give_back(bytes);
     }
 
     fn append(&mut self, segment: Self) {
         // Readers of the list take every buffer to be as large as the first.
         let fits = segment.head().count == 1 && segment.bytes().len() >= self.mad_size();
         if fits && !self.append_copy(segment.mad()) {
-            let follower = segment.into_raw().cast::<Follower>();
+            let (memory, follower) = (segment.memory(), segment.into_raw().cast::<Follower>());
             // SAFETY: The head is ours, and links no other. Nothing reads it as a head again.
             unsafe {
                 (&raw mut (*follower).room).write(0);
                 (&raw mut (*follower).starts_allocation).write(true);
-                self.link(follower);
+                self.link(follower, memory);
             }
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn append_copy(&mut self, mad: &Mad) -> bool {
         let head = self.head();
-        if head.count < LONG || self.bytes().len() != MAD_SIZE {
+        if !self.is_long() {
             return false;
         }
         // SAFETY: With more than one packet, the last link is a follower's. By its invariant any
@@ -183,12 +209,12 @@ impl Message for Packet {
                 },
             };
             let (follower, bytes) = (&raw mut (*place).follower, &raw mut (*place).mad);
-            write_mad(bytes, mad);
+            bytes.copy_from_nonoverlapping(mad, 1);
             (&raw mut (*follower).room).write(room);
             (&raw mut (*follower).starts_allocation).write((*last).room == 0);
             (&raw mut (*follower).buffer.grh).write(head.public.recv_buf.grh);
             (&raw mut (*follower).buffer.__bindgen_anon_1.mad).write(bytes.cast());
-            self.link(place.cast());
+            self.link(place.cast(), PLACE_BYTES);
         }
         true
     }
@@ -197,16 +223,5 @@ impl Message for Packet {
     fn set_len(&mut self, len: usize) {
         // SAFETY: By the invariant the head is ours.
         unsafe { (*self.0.as_ptr()).public.mad_len = len as c_int };
-    }
-}
-
-impl Drop for Packet {
-    #[inline]
-    fn drop(&mut self) {
-        if self.head().count != 1 {
-            self.free_followers();
-        }
-        // SAFETY: By the invariant the head is ours, and `kfree` takes any slab object.
-        unsafe { bindings::kfree(self.0.as_ptr().cast()) };
     }
 }

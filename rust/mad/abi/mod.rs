@@ -15,7 +15,7 @@ mod wire;
 
 pub(crate) use agent::{CAgent, Handlers};
 pub(crate) use own::{OwnAgent, Recipient};
-pub(crate) use packet::Packet;
+pub(crate) use packet::{Packet, SharedPacket};
 pub(crate) use posted::{complete, Posted, Reroute, Shared};
 pub(crate) use wire::Wire;
 
@@ -105,7 +105,7 @@ unsafe extern "C" fn ib_mad_cleanup() {
 fn create_caches() -> Result {
     packet::create_caches()?;
     message::create_cache()?;
-    send::BUFFERS.create(c"ib_mad_send_buf", size_of::<send::SendBuffer>())
+    send::create_cache()
 }
 
 /// # Safety

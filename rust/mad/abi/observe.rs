@@ -8,8 +8,9 @@ use crate::{agent::Agent, ctl::capture, qp::MadQp, sys};
 use kernel::{bindings, prelude::*};
 use mad_proto::{
     ctl::{Address, Packet, Place},
+    keys,
     stats::Reason,
-    wire::{Header, OPA_MAD_SIZE, PERMISSIVE_LID},
+    wire::{Header, Mad, OPA_MAD_SIZE, PERMISSIVE_LID},
 };
 use rdma::{
     address::Arrival,
@@ -34,14 +35,14 @@ unsafe extern "C" {
 
     safe fn ib_mad_observe() -> c_int;
     safe fn ib_mad_unobserve();
-    fn ib_mad_trace_packet(packet: &Packet, mad: *const u8);
+    safe fn ib_mad_trace_packet(packet: &Packet, mad: &Mad);
     safe fn ib_mad_trace_agent(event: AgentEvent, place: &Place, id: u32, class: u8, version: u8);
     safe fn ib_mad_trace_done(place: &Place, id: u32, header: &Header, status: u32, retries: u32);
     fn ib_mad_trace_drop(place: &Place, id: u32, reason: *const u8, len: usize);
 }
 
 /// Whether anyone is capturing or tracing.
-#[inline(always)]
+#[inline]
 pub(crate) fn is_on() -> bool {
     ib_mad_observers.any()
 }
@@ -57,19 +58,20 @@ pub(crate) fn end() {
 
 fn show(qp: &MadQp, mut packet: Packet, pkey_index: u16, mad: &[u8]) {
     let (port, mad) = (qp.port(), mad.get(..OPA_MAD_SIZE).unwrap_or(mad));
-    // A short packet shows as much of a header as it has.
-    let mut header = Header::new_zeroed();
-    (header.as_mut_bytes().iter_mut().zip(mad)).for_each(|(to, from)| *to = *from);
+    // Tracepoints get the start of the packet, padded and without its keys.
+    let mut start = Mad::new_zeroed();
+    (start.as_mut_bytes().iter_mut().zip(mad)).for_each(|(to, from)| *to = *from);
+    keys::mask(start.as_mut_bytes());
     (packet.header_size, packet.length) = (size_of::<Packet>() as u16, mad.len() as u16);
     packet.place = qp.place();
-    // SAFETY: The device is alive, the P_Key is valid to write, and `mad` has the packet's length.
+    // SAFETY: The device is alive, and the P_Key is valid to write.
     unsafe {
         packet.time_ns = bindings::ktime_get_real() as u64;
         let pkey = &raw mut packet.pkey;
         sys::ib_get_cached_pkey(port.raw_device(), port.number(), pkey_index.into(), pkey);
-        ib_mad_trace_packet(&packet, mad.as_ptr());
     }
-    capture::offer(port, &packet, &header, mad);
+    ib_mad_trace_packet(&packet, &start);
+    capture::offer(port, &packet, &start.header, mad);
 }
 
 /// A packet has come from the device.

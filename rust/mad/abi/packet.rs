@@ -3,15 +3,28 @@
 //! `struct ib_mad_recv_wc`: a received packet. `message.rs` links RMPP segments behind it.
 
 use crate::sys;
-use core::{mem::ManuallyDrop, ptr::NonNull};
-use kernel::{bindings, prelude::*};
+use core::{
+    mem::{offset_of, ManuallyDrop},
+    ops::Deref,
+    ptr::NonNull,
+};
+use kernel::{
+    bindings,
+    prelude::*,
+    sync::atomic::{Acquire, Atomic, Full, Relaxed},
+};
 use mad_proto::wire::{Mad, MAD_SIZE, OPA_MAD_SIZE, OPA_VERSION};
 use rdma::{address::Arrival, device::Port, os::memory::Cache};
 
-/// What precedes the bytes of each packet.
+/// What precedes the bytes of each packet. It starts like an `ib_mad_shared_recv`.
 #[repr(C)]
 pub(super) struct Head {
     pub(super) public: sys::ib_mad_recv_wc,
+    /// What the whole message occupies.
+    pub(super) memory: u32,
+    holders: Atomic<i32>,
+    /// How many must drop it before it is freed. Each is an agent, so this cannot overflow.
+    references: Atomic<i32>,
     arrival: Arrival,
     /// How many bytes follow: the size of the port's largest MAD.
     capacity: u32,
@@ -19,15 +32,19 @@ pub(super) struct Head {
     pub(super) count: u32,
 }
 
+static_assert!(offset_of!(Head, memory) == offset_of!(sys::ib_mad_shared_recv, memory));
+static_assert!(offset_of!(Head, holders) == offset_of!(sys::ib_mad_shared_recv, holders));
+
 pub(super) static PLAIN: Cache = Cache::new();
 pub(super) static LARGE: Cache = Cache::new();
 
 pub(super) fn create_caches() -> Result {
-    PLAIN.create_unzeroed(c"ib_mad_packet", const { size_of::<Head>() + MAD_SIZE })?;
-    LARGE.create_unzeroed(
-        c"ib_mad_opa_packet",
-        const { size_of::<Head>() + OPA_MAD_SIZE },
-    )
+    let create = |cache: &Cache, name, capacity: usize| {
+        let size = capacity.saturating_add(size_of::<Head>());
+        cache.create(name, size, size_of::<Head>()..size)
+    };
+    create(&PLAIN, c"ib_mad_packet", MAD_SIZE)?;
+    create(&LARGE, c"ib_mad_opa_packet", OPA_MAD_SIZE)
 }
 
 /// A received message.
@@ -35,7 +52,8 @@ pub(super) fn create_caches() -> Result {
 /// # Invariants
 ///
 /// This owns the head, which `capacity` initialised bytes follow, at least those of a [`Mad`]. Its
-/// `rmpp_list` links its own `recv_buf` and then those of followers, which it owns too.
+/// `rmpp_list` links its own `recv_buf` and then those of followers, which it owns too. Only
+/// inside a [`SharedPacket`], or on its way to being dropped, is there another reference.
 pub(crate) struct Packet(pub(super) NonNull<Head>);
 
 // SAFETY: A packet is plain memory, which may be freed from any thread.
@@ -43,21 +61,12 @@ unsafe impl Send for Packet {}
 
 impl Packet {
     /// Copies a packet that came to `port`, and pads it with zeros. May sleep.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn new(port: &Port, arrival: &Arrival, bytes: &[u8]) -> Result<Self> {
-        match (port.mad_size(), bytes.len()) {
-            (MAD_SIZE, MAD_SIZE) => Self::allocate(MAD_SIZE, arrival, bytes),
-            (capacity, _) => Self::of_any_size(capacity, arrival, bytes),
-        }
+        Self::allocate(port.mad_size(), arrival, bytes)
     }
 
-    #[inline(never)]
-    pub(super) fn of_any_size(capacity: usize, arrival: &Arrival, bytes: &[u8]) -> Result<Self> {
-        Self::allocate(capacity, arrival, bytes)
-    }
-
-    #[inline(always)]
-    fn allocate(capacity: usize, arrival: &Arrival, bytes: &[u8]) -> Result<Self> {
+    pub(super) fn allocate(capacity: usize, arrival: &Arrival, bytes: &[u8]) -> Result<Self> {
         let (cache, capacity) = match capacity {
             MAD_SIZE => (&PLAIN, MAD_SIZE),
             _ => (&LARGE, OPA_MAD_SIZE),
@@ -68,13 +77,8 @@ impl Packet {
         // or by `describe`.
         unsafe {
             let (head, data) = (head.as_ptr(), head.add(1).cast::<u8>().as_ptr());
-            match Mad::ref_from_bytes(bytes) {
-                Ok(mad) if len == capacity => write_mad(data.cast(), mad),
-                _ => {
-                    data.copy_from_nonoverlapping(bytes.as_ptr(), len);
-                    data.add(len).write_bytes(0, capacity.saturating_sub(len));
-                }
-            }
+            data.copy_from_nonoverlapping(bytes.as_ptr(), len);
+            data.add(len).write_bytes(0, capacity.saturating_sub(len));
             let public = &raw mut (*head).public;
             let (list, own) = (
                 &raw mut (*public).rmpp_list,
@@ -92,6 +96,9 @@ impl Packet {
             (&raw mut (*head).arrival).copy_from_nonoverlapping(arrival, 1);
             (&raw mut (*head).capacity).write(capacity as u32);
             (&raw mut (*head).count).write(1);
+            (&raw mut (*head).memory).write(size_of::<Head>().saturating_add(capacity) as u32);
+            (&raw mut (*head).holders).write(Atomic::new(0));
+            (&raw mut (*head).references).write(Atomic::new(1));
         }
         let mut this = Self(head);
         this.describe(len);
@@ -106,7 +113,6 @@ impl Packet {
     }
 
     /// Fills in what C learns of the arrival and of the length.
-    #[inline(always)]
     fn describe(&mut self, len: usize) {
         let head = self.0.as_ptr();
         // SAFETY: By the invariant the head is ours, and a base version follows it.
@@ -128,7 +134,7 @@ impl Packet {
         }
     }
 
-    /// Hands the message to C.
+    /// Gives up the message for its address.
     #[inline]
     pub(super) fn into_raw(self) -> *mut sys::ib_mad_recv_wc {
         ManuallyDrop::new(self).0.as_ptr().cast()
@@ -136,7 +142,8 @@ impl Packet {
 
     /// # Safety
     ///
-    /// `raw` must come from [`Self::into_raw`], with its list intact, and not be used again.
+    /// `raw` must come from [`SharedPacket::into_raw`], with its list intact, and not be used again.
+    /// The result may only be dropped.
     #[inline]
     pub(super) unsafe fn from_raw(raw: NonNull<sys::ib_mad_recv_wc>) -> Self {
         Self(raw.cast())
@@ -197,19 +204,62 @@ impl Packet {
     }
 }
 
-/// As [`Mad::copy_from`], into memory that is not yet initialised.
-///
-/// # Safety
-///
-/// `to` must be valid to write.
-#[inline(always)]
-pub(super) unsafe fn write_mad(to: *mut Mad, mad: &Mad) {
-    let ([a, b, c, d], to) = (mad.quarters(), to.cast::<[u8; MAD_SIZE / 4]>());
-    // SAFETY: The caller vouches for the four quarters.
-    unsafe {
-        to.write(*a);
-        to.add(1).write(*b);
-        to.add(2).write(*c);
-        to.add(3).write(*d);
+/// A message that several agents can read at once. It is freed when the last has dropped it.
+pub(crate) struct SharedPacket(Packet);
+
+// SAFETY: Nothing of a shared packet changes but its atomic counts.
+unsafe impl Sync for SharedPacket {}
+
+impl From<Packet> for SharedPacket {
+    fn from(packet: Packet) -> Self {
+        Self(packet)
+    }
+}
+
+impl Deref for SharedPacket {
+    type Target = Packet;
+
+    fn deref(&self) -> &Packet {
+        &self.0
+    }
+}
+
+impl Clone for SharedPacket {
+    fn clone(&self) -> Self {
+        self.head().references.add(1, Relaxed);
+        Self(Packet(self.0 .0))
+    }
+}
+
+impl SharedPacket {
+    pub(super) fn has_other_readers(&self) -> bool {
+        self.head().references.load(Acquire) != 1
+    }
+
+    /// The first packet, to be changed: the message itself, unless others read it. May sleep.
+    pub(crate) fn into_first(self) -> Result<Packet> {
+        match self.has_other_readers() {
+            true => Packet::allocate(self.bytes().len(), self.arrival(), self.first()),
+            false => Ok(self.0),
+        }
+    }
+
+    /// Hands this reference to C.
+    pub(super) fn into_raw(self) -> *mut sys::ib_mad_recv_wc {
+        self.0.into_raw()
+    }
+}
+
+impl Drop for Packet {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: By the invariant the head is alive until this reference is given up.
+        if unsafe { &(*self.0.as_ptr()).references }.fetch_sub(1, Full) == 1 {
+            // SAFETY: That was the last reference, and `kfree` takes any slab object.
+            unsafe {
+                self.free_followers();
+                bindings::kfree(self.0.as_ptr().cast());
+            }
+        }
     }
 }

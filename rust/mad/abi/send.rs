@@ -19,6 +19,16 @@ use rdma::os::{lease::Lease, memory::Cache};
 
 pub(super) static BUFFERS: Cache = Cache::new();
 
+pub(super) fn create_cache() -> Result {
+    // A client may fill the packet straight from userspace.
+    const PACKET: usize = core::mem::offset_of!(SendBuffer, plain);
+    BUFFERS.create(
+        c"ib_mad_send_buf",
+        size_of::<SendBuffer>(),
+        PACKET..const { PACKET + MAD_SIZE },
+    )
+}
+
 /// The unit in which segments are allocated, and the most units in one group.
 const CHUNK: usize = 4096;
 const GROUP: usize = 512;

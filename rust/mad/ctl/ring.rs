@@ -3,6 +3,10 @@
 //! A queue of bytes, of fixed capacity.
 
 use kernel::prelude::*;
+use rdma::os::memory::Pool;
+
+/// What the rings of all captures occupy.
+static RINGS: Pool = Pool::part_of_memory(16);
 
 pub(super) struct Ring {
     bytes: KVVec<u8>,
@@ -10,10 +14,20 @@ pub(super) struct Ring {
     len: usize,
 }
 
+impl Drop for Ring {
+    fn drop(&mut self) {
+        RINGS.give_back(self.bytes.len());
+    }
+}
+
 impl Ring {
     pub(super) fn new(capacity: usize) -> Result<Self> {
+        if !RINGS.take(capacity, 0) {
+            return Err(ENOMEM);
+        }
+        let bytes = KVVec::zeroed(capacity, GFP_KERNEL_ACCOUNT);
         Ok(Self {
-            bytes: KVVec::zeroed(capacity, GFP_KERNEL_ACCOUNT)?,
+            bytes: bytes.inspect_err(|_| RINGS.give_back(capacity))?,
             start: 0,
             len: 0,
         })

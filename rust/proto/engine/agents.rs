@@ -13,9 +13,9 @@ use crate::{
 /// The most agents on one QP.
 pub const MAX_AGENTS: u32 = 65_536;
 /// How many of them may be listeners.
-pub const MAX_LISTENERS: u32 = 4096;
+pub const MAX_LISTENERS: u32 = 8192;
 /// How many may own some requests.
-const MAX_OWNERS: u32 = 4096;
+pub const MAX_OWNERS: u32 = 8192;
 /// How many slots one call of [`Engine::flush`] looks at.
 const FLUSH_BATCH: u32 = 256;
 

@@ -23,7 +23,7 @@ mod transaction;
 mod transfers;
 mod transmit;
 
-pub use agents::{AgentPages, Profile, Refusal, MAX_AGENTS, MAX_LISTENERS};
+pub use agents::{AgentPages, Profile, Refusal, MAX_AGENTS, MAX_LISTENERS, MAX_OWNERS};
 pub use inspect::{AgentView, Phase, RequestView};
 pub use queue::PostError;
 pub use receive::{Incoming, Verdict, MAX_REDIRECTS};

@@ -1,11 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The limits on reassembly, and how much of them is in use.
+//! The limits on reassembly, how much of them is in use, and who loses when one is met.
 
-use crate::{address::Peer, stats::Reason, store::hash};
+use super::Message;
+use crate::{
+    address::Peer,
+    store::{hash, List},
+};
 
-/// Peers share this many budgets, by hash.
-const PEER_BUDGETS: usize = 64;
+/// The requests of all peers share this many accounts, by hash.
+const PEER_ACCOUNTS: usize = 64;
 
 /// An amount of reassembly.
 #[derive(Clone, Copy, Debug, Default)]
@@ -17,42 +21,40 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// For the responses of a QP, and again for its requests.
+    /// For the responses of a QP, and again for its requests. The host's memory may allow less:
+    /// see [`Message::reserve`].
     pub const QP: Self = Self {
         transfers: 16_384,
         bytes: 288 << 20,
     };
-    /// For the requests of one peer. That leaves room for the others.
-    pub const PEER: Self = Self {
-        transfers: 4096,
-        bytes: 256 << 20,
-    };
     /// Finished transfers that are remembered. Past this the oldest are forgotten early.
     pub const FINISHED: u32 = 65_536;
 
-    /// The sum of both, unless it is more than `limit`.
-    #[inline(always)]
-    fn plus(self, more: Self, limit: Self) -> Result<Self, Reason> {
-        // Both are at most a limit, so the sums cannot wrap.
-        let sum = Self {
-            transfers: self.transfers.wrapping_add(more.transfers),
-            bytes: self.bytes.wrapping_add(more.bytes),
-        };
-        let fits = sum.transfers <= limit.transfers && sum.bytes <= limit.bytes;
-        fits.then_some(sum).ok_or(Reason::RmppLimit)
+    // What is added is at most a limit, and is subtracted once, so nothing wraps.
+    fn add(&mut self, more: Self) {
+        self.transfers = self.transfers.wrapping_add(more.transfers);
+        self.bytes = self.bytes.wrapping_add(more.bytes);
     }
 
     fn subtract(&mut self, less: Self) {
-        self.transfers = self.transfers.saturating_sub(less.transfers);
-        self.bytes = self.bytes.saturating_sub(less.bytes);
+        self.transfers = self.transfers.wrapping_sub(less.transfers);
+        self.bytes = self.bytes.wrapping_sub(less.bytes);
     }
 }
 
-/// The budgets that one transfer draws on.
-#[derive(Clone, Copy)]
+/// The limit that has been met.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub(super) enum Shortage {
+    Transfers,
+    Bytes,
+    /// The memory that all QPs share.
+    Host,
+}
+
+/// Whom a transfer counts against.
+#[derive(Clone, Copy, Eq, PartialEq)]
 pub(super) enum Account {
     Responses,
-    /// That of all requests, and this one of the peers'.
     Requests(u8),
 }
 
@@ -60,50 +62,114 @@ impl Account {
     pub(super) fn new(is_response: bool, peer: Peer, seed: u64) -> Self {
         match is_response {
             true => Self::Responses,
-            false => Self::Requests((hash(seed, peer.digest(), 0) as usize % PEER_BUDGETS) as u8),
+            false => Self::Requests((hash(seed, peer.digest(), 0) as usize % PEER_ACCOUNTS) as u8),
         }
     }
 }
 
+/// The unfinished transfers of one account.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Holding {
+    held: Limits,
+    /// The first has gone longest without progress.
+    pub(super) by_progress: List,
+}
+
 /// What the unfinished transfers of one QP use.
 pub(super) struct Budgets {
-    responses: Limits,
+    responses: Holding,
+    peers: [Holding; PEER_ACCOUNTS],
+    /// The sum over `peers`.
     requests: Limits,
-    peers: [Limits; PEER_BUDGETS],
 }
 
 impl Budgets {
     pub(super) fn new() -> Self {
         Self {
-            responses: Limits::default(),
+            responses: Holding::default(),
+            peers: [Holding::default(); PEER_ACCOUNTS],
             requests: Limits::default(),
-            peers: [Limits::default(); PEER_BUDGETS],
         }
     }
 
-    /// Takes `more` from every budget of the account, or from none.
-    #[inline(always)]
-    pub(super) fn charge(&mut self, account: Account, more: Limits) -> Result<(), Reason> {
+    #[inline]
+    pub(super) fn of(&mut self, account: Account) -> &mut Holding {
         match account {
-            Account::Responses => self.responses = self.responses.plus(more, Limits::QP)?,
-            Account::Requests(peer) => {
-                let all = self.requests.plus(more, Limits::QP)?;
-                let own = (self.peers.get_mut(usize::from(peer))).ok_or(Reason::RmppLimit)?;
-                (*own, self.requests) = (own.plus(more, Limits::PEER)?, all);
-            }
+            Account::Responses => &mut self.responses,
+            #[expect(clippy::indexing_slicing, reason = "the remainder is below the length")]
+            Account::Requests(peer) => &mut self.peers[usize::from(peer) % PEER_ACCOUNTS],
         }
+    }
+
+    /// All the memory that has been reserved.
+    pub(super) fn bytes(&self) -> usize {
+        self.requests.bytes.wrapping_add(self.responses.held.bytes)
+    }
+
+    /// Takes `more` from the QP's limits and from the host's memory, or from neither.
+    #[inline]
+    pub(super) fn charge<M: Message>(
+        &mut self,
+        account: Account,
+        more: Limits,
+    ) -> Result<(), Shortage> {
+        let is_response = account == Account::Responses;
+        let mut sum = if is_response {
+            self.responses.held
+        } else {
+            self.requests
+        };
+        sum.add(more);
+        // A QP cannot make room on another. So its requests leave free as much as they hold, and
+        // its responses, which this node has asked for, a little.
+        let spare = if is_response {
+            sum.bytes / 16
+        } else {
+            sum.bytes
+        };
+        if sum.transfers > Limits::QP.transfers {
+            return Err(Shortage::Transfers);
+        } else if sum.bytes > Limits::QP.bytes {
+            return Err(Shortage::Bytes);
+        } else if !M::reserve(more.bytes, spare) {
+            return Err(Shortage::Host);
+        }
+        if !is_response {
+            self.requests = sum;
+        }
+        self.of(account).held.add(more);
         Ok(())
     }
 
-    pub(super) fn refund(&mut self, account: Account, less: Limits) {
-        match account {
-            Account::Responses => self.responses.subtract(less),
-            Account::Requests(peer) => {
-                self.requests.subtract(less);
-                if let Some(own) = self.peers.get_mut(usize::from(peer)) {
-                    own.subtract(less);
-                }
-            }
+    pub(super) fn refund<M: Message>(&mut self, account: Account, less: Limits) {
+        if account != Account::Responses {
+            self.requests.subtract(less);
         }
+        self.of(account).held.subtract(less);
+        M::unreserve(less.bytes);
+    }
+
+    /// The transfer that must go so that `account` can have more: a stalled one if there is any, and
+    /// otherwise the slowest of the account that holds most.
+    pub(super) fn loser(
+        &self,
+        account: Account,
+        shortage: Shortage,
+        is_stalled: impl Fn(u32) -> bool,
+    ) -> Option<u32> {
+        let wants_response = account == Account::Responses;
+        let peers = self.peers.iter().map(|peer| (peer, !wants_response));
+        let all = peers.chain([(&self.responses, wants_response)]);
+        let ranked = all.filter_map(|(Holding { held, by_progress }, shares_limits)| {
+            let index = by_progress.front()?;
+            let is_stalled = is_stalled(index);
+            let amount = match shortage {
+                Shortage::Transfers => held.transfers,
+                Shortage::Bytes | Shortage::Host => held.bytes,
+            };
+            (shares_limits || (is_stalled && shortage == Shortage::Host))
+                .then_some((is_stalled, amount, index))
+        });
+        ranked.max().map(|(_, _, index)| index)
     }
 }

@@ -3,7 +3,7 @@
 //! The receiving side of every transfer on one QP.
 
 use super::{
-    budget::{Account, Budgets, Limits},
+    budget::{Account, Budgets, Limits, Shortage},
     code, flag, is_checkpoint,
     transfer::{Key, Transfer, MAX_WINDOW},
     Control, Packet, MAX_PAYLOAD,
@@ -11,7 +11,7 @@ use super::{
 use crate::{
     address::{Peer, Source},
     stats::Reason,
-    store::{Heap, Lane, List, Table},
+    store::{Heap, Lane, List, Slot, Table},
     wire::{Header, Mad},
     Millis,
 };
@@ -20,6 +20,9 @@ use crate::{
 pub(crate) const TOTAL_TIME: Millis = 40_000;
 /// A finished transfer answers duplicates for this long.
 const LINGER_TIME: Millis = 10_000;
+/// A transfer that has not grown for this long is the first to make room for others.
+const STALL_TIME: Millis = 200;
+const PAGE_OF_TRANSFERS: usize = 16;
 
 /// A received packet that can gather the packets after it.
 pub trait Message {
@@ -27,8 +30,12 @@ pub trait Message {
     fn mad(&self) -> &Mad;
     /// The size of a full packet of this kind.
     fn mad_size(&self) -> usize;
-    /// The memory that one packet occupies.
+    /// The memory that one more packet adds to it. For a lone packet, that is its own.
     fn footprint(&self) -> usize;
+    /// Takes `bytes` of the memory that the host's reassemblies share, if `spare` bytes stay free.
+    fn reserve(bytes: usize, spare: usize) -> bool;
+    /// Gives them back.
+    fn unreserve(bytes: usize);
     /// Adds the next segment.
     fn append(&mut self, segment: Self);
     /// Adds the next segment from where it lies, if that is cheaper. Tells whether it has.
@@ -79,17 +86,21 @@ pub struct Reassembly {
     pub started: Millis,
 }
 
-/// Puts messages together from their segments, within [`Limits`].
+/// Puts messages together from their segments, within [`Limits`]. At a limit it makes room by
+/// stopping another transfer, so those that never finish keep nobody out.
 ///
 /// Unlike [`crate::engine::Engine`] it allocates as it goes, so its caller must be able to sleep.
 /// Packets for the peer are passed to a `reply` function, with the packet that they answer.
-pub struct Reassembler<M, H: Heap> {
-    transfers: Table<Transfer<M, H>, H, 16>,
+pub struct Reassembler<M: Message, H: Heap> {
+    transfers: Table<Transfer<M, H>, H, PAGE_OF_TRANSFERS>,
+    /// What is reserved for the table itself.
+    table_bytes: usize,
     /// Both lists are in order of expiry, because each has one fixed lifetime.
     unfinished: List,
     finished: List,
     finished_count: u32,
     budgets: Budgets,
+    evicted: u32,
     window_step: u32,
     seed: u64,
 }
@@ -99,10 +110,12 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
     pub fn new(receive_depth: u32, seed: u64) -> Self {
         Self {
             transfers: Table::new(),
+            table_bytes: 0,
             unfinished: List::EMPTY,
             finished: List::EMPTY,
             finished_count: 0,
             budgets: Budgets::new(),
+            evicted: 0,
             window_step: (receive_depth / 8).clamp(1, MAX_WINDOW as u32),
             seed,
         }
@@ -132,7 +145,7 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
         let result = match found {
             None if segment.orphan => Err(Reason::Unmatched),
             None if !is_first => Err(Reason::RmppUnknown),
-            None => (self.start(heap, &packet, source, segment.agent, now))
+            None => (self.start(heap, &packet, source, segment.agent, now, reply))
                 .inspect_err(|_| reply(&packet, Control::Stop)),
             Some(index) if segment.orphan && self.is_unfinished(index) => {
                 self.forget(index);
@@ -152,7 +165,7 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
         self.try_resume(mad, source).is_some()
     }
 
-    #[inline(always)]
+    #[inline]
     fn try_resume(&mut self, mad: &Mad, source: &Source) -> Option<()> {
         let number = mad.rmpp.segment.get();
         let is_plain = mad.rmpp.flags & flag::LAST == 0 && mad.rmpp.parse() == Packet::Data;
@@ -172,15 +185,20 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
         let (transfers, bytes) = (0, message.footprint());
         (self
             .budgets
-            .charge(transfer.account, Limits { transfers, bytes }))
+            .charge::<M>(transfer.account, Limits { transfers, bytes }))
         .ok()?;
         if !message.append_copy(mad) {
-            (self.budgets).refund(transfer.account, Limits { transfers, bytes });
+            (self.budgets).refund::<M>(transfer.account, Limits { transfers, bytes });
             return None;
         }
         (transfer.received, transfer.gap_told) = (number, false);
         transfer.bytes = transfer.bytes.wrapping_add(bytes);
         Some(())
+    }
+
+    /// How many transfers have been stopped to make room since the last call.
+    pub fn take_evicted(&mut self) -> u32 {
+        core::mem::take(&mut self.evicted)
     }
 
     /// When [`Self::expire`] next has work.
@@ -246,15 +264,19 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
         source: &Source,
         agent: u32,
         now: Millis,
+        reply: &mut impl FnMut(&M, Control),
     ) -> Result<u32, Reason> {
         let key = Key::new(&first.mad().header, source);
-        self.transfers.reserve(heap).map_err(|_| Reason::NoMemory)?;
         let account = Account::new(first.mad().header.is_response(), key.peer, self.seed);
         let one = Limits {
             transfers: 1,
             bytes: 0,
         };
-        self.budgets.charge(account, one)?;
+        while let Err(shortage) = self.budgets.charge::<M>(account, one) {
+            self.evict(account, shortage, None, now, reply)?;
+        }
+        (self.find_slot(heap, account, now, reply))
+            .inspect_err(|_| self.budgets.refund::<M>(account, one))?;
         let transfer = Transfer {
             key,
             agent,
@@ -268,12 +290,97 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
             window: 1,
             gap_told: false,
             bytes: 0,
+            progressed: now,
             expires: now.saturating_add(TOTAL_TIME),
         };
         let index = (self.transfers.insert(transfer)).map_err(|_| Reason::NoMemory)?;
         self.transfers.set_key(index, key.hash(self.seed));
         (self.transfers).push_back(&mut self.unfinished, Lane::Queue, index);
+        let by_progress = &mut self.budgets.of(account).by_progress;
+        self.transfers.push_back(by_progress, Lane::Timer, index);
         Ok(index)
+    }
+
+    /// Makes sure that the table has room for a transfer.
+    fn find_slot(
+        &mut self,
+        heap: &H,
+        account: Account,
+        now: Millis,
+        reply: &mut impl FnMut(&M, Control),
+    ) -> Result<(), Reason> {
+        let page = size_of::<[Slot<Transfer<M, H>>; PAGE_OF_TRANSFERS]>().next_power_of_two();
+        while !self.transfers.has_room() {
+            // Nearly all of the memory is left for segments.
+            if M::reserve(page, self.table_bytes.saturating_mul(8)) {
+                let result = self.transfers.reserve(heap);
+                result
+                    .map_err(|_| Reason::NoMemory)
+                    .inspect_err(|_| M::unreserve(page))?;
+                self.table_bytes = self.table_bytes.wrapping_add(page);
+            } else if let Some(oldest) = self.finished.front() {
+                self.forget(oldest);
+            } else {
+                self.evict(account, Shortage::Host, None, now, reply)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Stops a transfer to make room in `account`. Fails if there is none, or if the one to go is
+    /// the one that `wants` the room.
+    #[cold]
+    fn evict(
+        &mut self,
+        account: Account,
+        shortage: Shortage,
+        wants: Option<u32>,
+        now: Millis,
+        reply: &mut impl FnMut(&M, Control),
+    ) -> Result<(), Reason> {
+        let is_stalled = |index| {
+            (self.transfers.get(index))
+                .is_some_and(|t| now.saturating_sub(t.progressed) >= STALL_TIME)
+        };
+        let loser = self.budgets.loser(account, shortage, is_stalled);
+        let loser = loser.filter(|&loser| Some(loser) != wants);
+        let transfer = loser.and_then(|loser| self.forget(loser));
+        if let Some(first) = &transfer.ok_or(Reason::RmppLimit)?.message {
+            reply(first, Control::Stop);
+        }
+        self.evicted = self.evicted.wrapping_add(1);
+        Ok(())
+    }
+
+    /// Charges a new segment, and makes sure that an early one has a place.
+    fn make_room(
+        &mut self,
+        heap: &H,
+        index: u32,
+        (packet, is_next): (&M, bool),
+        now: Millis,
+        reply: &mut impl FnMut(&M, Control),
+    ) -> Result<(), Reason> {
+        let transfer = self.transfers.get_mut(index).ok_or(Reason::RmppUnknown)?;
+        let (account, transfers, bytes) = (transfer.account, 0, transfer.cost(packet, is_next)?);
+        if is_next {
+            transfer.progressed = now;
+            let by_progress = &mut self.budgets.of(account).by_progress;
+            self.transfers.unlink(by_progress, Lane::Timer, index);
+            self.transfers.push_back(by_progress, Lane::Timer, index);
+        }
+        while let Err(shortage) = self
+            .budgets
+            .charge::<M>(account, Limits { transfers, bytes })
+        {
+            self.evict(account, shortage, Some(index), now, reply)?;
+        }
+        let transfer = self.transfers.get_mut(index).ok_or(Reason::RmppUnknown)?;
+        transfer.bytes = transfer.bytes.wrapping_add(bytes);
+        if !is_next && transfer.early.is_none() {
+            transfer.early = Some(heap.array().map_err(|_| Reason::NoMemory)?);
+        }
+        Ok(())
     }
 
     #[inline]
@@ -298,12 +405,13 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
             return Err(Reason::RmppDuplicate);
         }
         let is_next = number == transfer.received.saturating_add(1);
-        if let Err(reason) = transfer.make_room(heap, &mut self.budgets, &packet, is_next) {
+        if let Err(reason) = self.make_room(heap, index, (&packet, is_next), now, reply) {
             reply(&packet, Control::Stop);
             self.forget(index);
             return Err(reason);
         }
 
+        let transfer = self.transfers.get_mut(index).ok_or(Reason::RmppUnknown)?;
         let mut acks = 0;
         if is_next {
             transfer.gap_told = false;
@@ -360,7 +468,9 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
             self.finished_count = self.finished_count.saturating_sub(1);
         }
         let transfer = self.transfers.remove(index);
-        self.transfers.take_pages();
+        if self.transfers.take_pages().is_some() {
+            M::unreserve(core::mem::take(&mut self.table_bytes));
+        }
         transfer
     }
 
@@ -372,7 +482,16 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
             transfers: 1,
             bytes: transfer.bytes,
         };
-        self.budgets.refund(transfer.account, held);
+        let account = transfer.account;
+        self.budgets.refund::<M>(account, held);
+        let by_progress = &mut self.budgets.of(account).by_progress;
+        self.transfers.unlink(by_progress, Lane::Timer, index);
         Some(())
+    }
+}
+
+impl<M: Message, H: Heap> Drop for Reassembler<M, H> {
+    fn drop(&mut self) {
+        M::unreserve(self.budgets.bytes().wrapping_add(self.table_bytes));
     }
 }

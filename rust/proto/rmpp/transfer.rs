@@ -2,10 +2,7 @@
 
 //! One transfer that is being received.
 
-use super::{
-    budget::{Account, Budgets, Limits},
-    flag, message_len, Control, Message, MAX_PAYLOAD,
-};
+use super::{budget::Account, flag, message_len, Control, Message, MAX_PAYLOAD};
 use crate::{
     address::{Peer, Source},
     stats::Reason,
@@ -63,6 +60,8 @@ pub(super) struct Transfer<M, H: Heap> {
     /// The peer has been told of the gap after `received`.
     pub(super) gap_told: bool,
     pub(super) bytes: usize,
+    /// When the message last grew, give or take a window.
+    pub(super) progressed: Millis,
     pub(super) expires: Millis,
 }
 
@@ -72,30 +71,21 @@ impl<M: Message, H: Heap> Transfer<M, H> {
         self.message.is_some() || self.received == 0
     }
 
-    /// Charges a new segment to its budgets, and makes sure that an early one has a place.
-    #[inline(always)]
-    pub(super) fn make_room(
-        &mut self,
-        heap: &H,
-        budgets: &mut Budgets,
-        packet: &M,
-        is_next: bool,
-    ) -> Result<(), Reason> {
+    /// The memory that a new segment needs, with the place of an early one.
+    pub(super) fn cost(&self, packet: &M, is_next: bool) -> Result<usize, Reason> {
         let mad = packet.mad();
         let room = (packet.mad_size()).saturating_sub(class::data_offset(mad.header.class));
         let before = room.saturating_mul(mad.rmpp.segment.get().saturating_sub(1) as usize);
         if before >= MAX_PAYLOAD {
             return Err(Reason::RmppLimit);
         }
-        let mut bytes = packet.footprint();
-        if !is_next && self.early.is_none() {
-            self.early = Some(heap.array().map_err(|_| Reason::NoMemory)?);
-            bytes = bytes.saturating_add(size_of::<[Option<M>; MAX_WINDOW]>());
-        }
-        let transfers = 0;
-        budgets.charge(self.account, Limits { transfers, bytes })?;
-        self.bytes = self.bytes.wrapping_add(bytes);
-        Ok(())
+        Ok(match (&self.message, &self.early) {
+            (Some(message), _) if is_next => message.footprint(),
+            (_, None) if !is_next => {
+                (packet.footprint()).saturating_add(size_of::<[Option<M>; MAX_WINDOW]>())
+            }
+            _ => packet.footprint(),
+        })
     }
 
     pub(super) fn ack(&mut self) -> Control {

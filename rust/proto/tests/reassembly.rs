@@ -10,7 +10,7 @@ use mad_proto::{
     stats::Reason,
     wire::{class, method},
 };
-use mad_sim::{claim, mad, pattern, Node, Packet, Post, FOOTPRINT};
+use mad_sim::{claim, mad, pattern, Node, Packet, Post, FOOTPRINT, HOST_MEMORY};
 
 const STOP: (u8, u8, u32, u32) = (kind::STOP, 1, 0, 0);
 
@@ -231,19 +231,70 @@ fn start_many(node: &mut Node, count: usize, peers: usize) -> usize {
         first.mad.header.tid.set(tid as u64);
         first.source.lid = 100 + (tid % peers) as u32;
         node.receive(&first);
-        node.take_sent()[0].rmpp() == STOP
+        node.take_sent().iter().any(|reply| reply.rmpp() == STOP)
     });
     stopped.count()
 }
 
 #[test]
-fn a_peer_at_ten_times_its_limit_leaves_room_for_others() {
-    let (mut node, limit) = (server().0, Limits::PEER.transfers);
-    assert_eq!(start_many(&mut node, 10 * limit, 1), 9 * limit);
-    feed(&mut node, &request(1, 2), [1, 2]);
+fn transfers_that_never_finish_keep_nobody_out() {
+    for peers in [1, 1000] {
+        let (mut node, limit, post) = (server().0, Limits::QP.transfers, request(1, 3));
+        assert_eq!(start_many(&mut node, 10 * limit, peers), 9 * limit);
+        for number in 1..=3 {
+            node.receive(&segment(9, &post, number));
+        }
+        assert_eq!(node.inbox.len(), 1);
+        node.drain();
+        assert_eq!(node.run_until(40_000).len(), limit - 1);
+        assert_eq!(start_many(&mut node, limit, 1), 0);
+    }
+}
+
+/// Sends the segments of `post` up to `last`, and tells whether it has been stopped.
+fn is_stopped(node: &mut Node, from: u32, post: &Post, last: u32) -> bool {
+    (1..=last).for_each(|number| node.receive(&segment(from, post, number)));
+    let is_own = |reply: &Packet| reply.mad.header.tid == post.mad.header.tid;
+    (node.drain().iter()).any(|reply| is_own(reply) && reply.rmpp() == STOP)
+}
+
+#[test]
+fn stalled_transfers_give_their_memory_to_one_that_grows() {
+    const MEMORY: usize = 4000 * FOOTPRINT;
+    HOST_MEMORY.set(MEMORY);
+    let mut node = server().0;
+    for peer in 100..200 {
+        assert!(!is_stopped(&mut node, peer, &request(peer.into(), 30), 29));
+    }
+    assert!((MEMORY / 2 - 50 * FOOTPRINT..MEMORY * 6 / 10).contains(&HOST_MEMORY.get()));
+    node.run_until(1000);
+    assert!(!is_stopped(&mut node, 9, &request(1, 1500), 1500));
     assert_eq!(node.inbox.len(), 1);
-    assert_eq!(node.run_until(40_000).len(), limit);
-    assert_eq!(start_many(&mut node, limit, 1), 0);
+    drop(node);
+    assert_eq!(HOST_MEMORY.get(), MEMORY);
+}
+
+#[test]
+fn an_endless_transfer_loses_before_small_ones_that_grow() {
+    HOST_MEMORY.set(4000 * FOOTPRINT);
+    let (mut node, small) = (server().0, request(1, 3));
+    feed(&mut node, &small, [1, 2]);
+    assert!(is_stopped(&mut node, 100, &request(2, 4000), 3999));
+    feed(&mut node, &small, [3]);
+    assert_eq!(node.inbox.len(), 1);
+}
+
+#[test]
+fn the_qps_of_a_host_share_its_memory_and_leave_room_for_each_other() {
+    HOST_MEMORY.set(4000 * FOOTPRINT);
+    let mut nodes = [(); 4].map(|()| server().0);
+    let (last, flooded) = nodes.split_last_mut().unwrap();
+    for node in flooded {
+        (0..200).for_each(|tid| _ = is_stopped(node, 100, &request(tid, 30), 29));
+    }
+    assert!(HOST_MEMORY.get() < 600 * FOOTPRINT);
+    assert!(!is_stopped(last, 9, &request(1, 100), 100));
+    assert_eq!(last.inbox.len(), 1);
 }
 
 #[test]
@@ -251,7 +302,7 @@ fn requests_at_ten_times_the_limit_leave_room_for_responses() {
     let ((mut node, table), limit) = (asking(2), Limits::QP.transfers);
     node.agent(Some(claim(class::SA, &[method::GET_TABLE])));
     assert_eq!(start_many(&mut node, 10 * limit, 1000), 9 * limit);
-    assert_eq!(node.drops(Reason::RmppLimit), 9 * limit as u64);
+    assert_eq!(node.reassembler.take_evicted() as usize, 9 * limit);
     feed(&mut node, &table, [1, 2]);
     assert_eq!(node.outcomes(), [Outcome::Success]);
 }
@@ -277,11 +328,7 @@ fn rounds_until_stop(transfers: u64) -> usize {
         (0..transfers).any(|tid| {
             packet.mad.header.tid.set(tid);
             node.receive(packet);
-            node.engine
-                .wire
-                .sent
-                .pop()
-                .is_some_and(|reply| reply.rmpp() == STOP)
+            (node.engine.wire.sent.drain(..)).any(|reply| reply.rmpp() == STOP)
         })
     });
     assert_eq!(u64::from(node.reassembler.remembered()), transfers - 1);
@@ -294,8 +341,8 @@ fn an_endless_message_is_stopped_past_the_largest_payload() {
 }
 
 #[test]
-fn the_messages_of_a_peer_share_a_limit_in_bytes() {
-    assert_eq!(rounds_until_stop(8), Limits::PEER.bytes / FOOTPRINT / 8 + 1);
+fn the_messages_of_a_qp_share_a_limit_in_bytes() {
+    assert_eq!(rounds_until_stop(8), Limits::QP.bytes / FOOTPRINT / 8 + 1);
 }
 
 #[test]

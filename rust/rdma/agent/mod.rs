@@ -9,7 +9,7 @@ mod registration;
 
 pub use outgoing::{Outgoing, Shape};
 pub use received::Received;
-pub use registration::{features, Notices, Registration};
+pub use registration::{count_refusal, features, Notices, Registration};
 
 use crate::{
     address::{Address, Ah, Arrival, Datagram},
@@ -161,7 +161,7 @@ impl<H: Handler> Agent<H> {
         // SAFETY: This is a callback of the agent.
         let (handler, endpoint) = unsafe { Self::context(raw) };
         // SAFETY: The layer hands over `receive`, and keeps `request` alive during the call.
-        let (mad, arrival) = unsafe { Received::from_raw(receive, endpoint.port) };
+        let (mad, arrival) = unsafe { Received::from_raw(receive, endpoint) };
         // A local SMP comes with its sender's buffer, whoever that is and whatever it holds.
         let is_answer = !request.is_null() && mad.mad().header.is_response();
         // SAFETY: As above. Every buffer of this agent was posted by `Outgoing`.

@@ -2,14 +2,14 @@
 
 //! A MAD or a whole RMPP message that has arrived.
 
+use super::Endpoint;
 use crate::{
     address::Arrival,
-    device::Port,
     os::{cgroup::Cgroup, task},
     sys,
 };
 use core::ptr::NonNull;
-use kernel::{container_of, ffi::c_uint};
+use kernel::{container_of, ffi::c_uint, sync::atomic::Atomic};
 use mad_proto::wire::{class, Mad};
 
 /// A received message. It may be kept after its agent and its device have gone.
@@ -17,8 +17,13 @@ use mad_proto::wire::{class, Mad};
 /// # Invariants
 ///
 /// This owns the receive. Its list links at least one buffer, each of `mad_seg_size` bytes, which
-/// is at least the size of a [`Mad`].
-pub struct Received(NonNull<sys::ib_mad_recv_wc>);
+/// is at least the size of a [`Mad`]. Other agents may be reading it too. If `is_shareable`, it is the
+/// start of an `ib_mad_shared_recv`.
+pub struct Received {
+    raw: NonNull<sys::ib_mad_recv_wc>,
+    memory: u32,
+    is_shareable: bool,
+}
 
 // SAFETY: A receive may be read and freed from any thread.
 unsafe impl Send for Received {}
@@ -31,26 +36,43 @@ impl Received {
     ///
     /// # Safety
     ///
-    /// `raw` must be the argument of a receive handler that is still running.
-    pub(super) unsafe fn from_raw(raw: *mut sys::ib_mad_recv_wc, port: &Port) -> (Self, Arrival) {
-        // SAFETY: During the handler the completion is valid, and the GRH is null or valid.
+    /// `raw` must be the argument of a receive handler of `agent` that is still running.
+    pub(super) unsafe fn from_raw(
+        raw: *mut sys::ib_mad_recv_wc,
+        agent: Endpoint<'_>,
+    ) -> (Self, Arrival) {
+        let is_shareable = agent.extensions.is_some();
+        // SAFETY: During the handler the completion is valid, and the GRH is null or valid. With the
+        // extensions, every agent registers with `IB_MAD_SHARED_RECV`.
         unsafe {
             let grh = (*raw).recv_buf.grh.cast::<[u8; 40]>().as_ref();
-            let arrival = Arrival::new(port, &*(*raw).wc, grh);
-            (Self(NonNull::new_unchecked(raw)), arrival)
+            let arrival = Arrival::new(agent.port, &*(*raw).wc, grh);
+            let memory = match is_shareable {
+                true => (*raw.cast::<sys::ib_mad_shared_recv>()).memory,
+                false => memory_on_c(&*raw, agent.port.mad_size()),
+            };
+            let raw = NonNull::new_unchecked(raw);
+            (
+                Self {
+                    raw,
+                    memory,
+                    is_shareable,
+                },
+                arrival,
+            )
         }
     }
 
-    /// The C receive.
+    /// The C receive, which must not be written to.
     #[inline]
     pub fn as_raw(&self) -> *mut sys::ib_mad_recv_wc {
-        self.0.as_ptr()
+        self.raw.as_ptr()
     }
 
     #[inline]
     fn raw(&self) -> &sys::ib_mad_recv_wc {
         // SAFETY: By the invariant the receive is ours.
-        unsafe { self.0.as_ref() }
+        unsafe { self.raw.as_ref() }
     }
 
     /// The first packet, or the first 256 bytes of it.
@@ -80,9 +102,25 @@ impl Received {
         self.raw().mad_seg_size
     }
 
-    /// Charges its memory to `cgroup` until it is dropped. May sleep. The C MAD layer allocates
-    /// from caches that cannot be charged, so there this does nothing.
+    /// The kernel memory that it occupies.
+    #[inline]
+    pub fn memory(&self) -> usize {
+        self.memory as usize
+    }
+
+    /// A count that is zero at first, and is the same for all agents that have this message.
+    pub fn holders(&self) -> Option<&Atomic<i32>> {
+        let shared = self.as_raw().cast::<sys::ib_mad_shared_recv>();
+        // SAFETY: By the invariant the field exists, and everyone uses it as an atomic `int`.
+        (self.is_shareable).then(|| unsafe { &*(&raw const (*shared).holders).cast() })
+    }
+
+    /// Charges its memory to `cgroup` until it is dropped, if that has room to spare. May sleep. The
+    /// C MAD layer allocates from caches that cannot be charged, so there this does nothing.
     pub fn charge_to(&self, cgroup: &Cgroup) {
+        if !cgroup.has_room_for(self.memory()) {
+            return;
+        }
         for piece in self.pieces() {
             // SAFETY: By the invariant the piece is ours. Both layers keep packets in slab objects.
             unsafe { cgroup.charge(piece.as_ptr().cast()) };
@@ -112,6 +150,18 @@ impl Received {
             Some(piece)
         })
     }
+}
+
+/// The C MAD layer allocates each packet by itself, with a head and a `buffer` for the largest MAD.
+fn memory_on_c(raw: &sys::ib_mad_recv_wc, buffer: usize) -> u32 {
+    // Segments repeat up to 64 bytes of headers.
+    let data = raw.mad_seg_size.saturating_sub(64).max(1);
+    let packets = (raw.mad_len as c_uint as usize)
+        .saturating_sub(64)
+        .div_ceil(data)
+        .max(1);
+    let bytes = packets.saturating_mul(buffer.saturating_add(1).next_power_of_two());
+    bytes.try_into().unwrap_or(u32::MAX)
 }
 
 impl Drop for Received {

@@ -112,6 +112,7 @@ impl<'a> Registration<'a> {
             let mut attributes = sys::ib_mad_agent_attr {
                 size: size_of::<sys::ib_mad_agent_attr>() as u32,
                 flags: flags
+                    | sys::IB_MAD_SHARED_RECV
                     | if self.lazy {
                         sys::IB_MAD_LAZY_COMPLETION
                     } else {
@@ -177,6 +178,15 @@ pub(super) fn extensions() -> Option<&'static sys::ib_mad_ext_ops> {
     // SAFETY: The table is a constant of ib_core, which outlives every module that uses it.
     let ops = unsafe { sys::rdma_helper_mad_ext().as_ref() }?;
     (ops.size as usize >= size_of::<sys::ib_mad_ext_ops>()).then_some(ops)
+}
+
+/// Counts a registration that a limit of the caller's own has refused, where the MAD layer keeps
+/// counters. May sleep.
+pub fn count_refusal(port: &Port, qp: Qp) {
+    if let Some(count) = extensions().and_then(|ops| ops.count_refusal) {
+        // SAFETY: The function only compares its arguments with those of the open QPs.
+        unsafe { count(port.raw_device(), port.number(), qp_type(qp)) }
+    }
 }
 
 /// The `IB_MAD_FEATURE_*` bits of the MAD layer that is loaded.

@@ -1,10 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Charging memory to a cgroup from a thread outside it.
+//! Telling cgroups apart, and charging memory to one from a thread outside it.
 
 use crate::sys;
 use core::ptr::NonNull;
 use kernel::prelude::*;
+
+/// The id of the calling task's cgroup in the unified hierarchy.
+pub fn id() -> u64 {
+    // SAFETY: The helper only looks at the calling task.
+    unsafe { sys::rdma_helper_cgroup_id() }
+}
 
 /// A memory cgroup other than the root.
 ///
@@ -25,14 +31,14 @@ impl Cgroup {
         NonNull::new(unsafe { sys::rdma_helper_memcg_get() }).map(Self)
     }
 
-    /// Whether it, or a cgroup above it, is more than `bytes` over its limit.
-    pub fn is_over_by(&self, bytes: usize) -> bool {
+    /// Whether it and those above it would stay within half their limits with `bytes` more. A charge
+    /// that took it further could get one of its processes killed.
+    pub(crate) fn has_room_for(&self, bytes: usize) -> bool {
         // SAFETY: By the invariant the cgroup is alive, and so are those above it.
-        unsafe { sys::rdma_helper_memcg_is_over_by(self.0.as_ptr(), bytes) }
+        unsafe { sys::rdma_helper_memcg_has_room(self.0.as_ptr(), bytes) }
     }
 
-    /// Charges `object` until it is freed, even past the limit. It never reclaims or waits, so a
-    /// full cgroup cannot hold up the caller.
+    /// Charges `object` until it is freed, unless the cgroup is full. It never reclaims or waits.
     ///
     /// # Safety
     ///

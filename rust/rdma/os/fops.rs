@@ -59,11 +59,6 @@ pub trait Operations: Sized + Send + Sync + 'static {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
 
-    /// Stands in for [`Self::write`] in a file that wants the address of the bytes.
-    fn write_at(&self, from: UserPtr, len: usize) -> Result<usize> {
-        self.write(UserSlice::new(from, len).reader())
-    }
-
     /// Registers for wake-ups, and gives the [`poll`] bits.
     fn poll(&self, _file: &File, _table: PollTable<'_>) -> u32 {
         build_error!(VTABLE_DEFAULT_ERROR)
@@ -95,7 +90,7 @@ impl<T: Operations> Vtable<T> {
         owner: kernel::module::this_module::<T::OwnerModule>().as_ptr(),
         release: Some(Self::release),
         read: only_if!(T::HAS_READ, Self::read),
-        write: only_if!(T::HAS_WRITE || T::HAS_WRITE_AT, Self::write),
+        write: only_if!(T::HAS_WRITE, Self::write),
         poll: only_if!(T::HAS_POLL, Self::poll),
         unlocked_ioctl: only_if!(T::HAS_IOCTL, Self::ioctl::<false>),
         compat_ioctl: only_if!(T::HAS_IOCTL, Self::ioctl::<true>),
@@ -167,9 +162,9 @@ impl<T: Operations> Vtable<T> {
         len: usize,
         _position: *mut bindings::loff_t,
     ) -> isize {
-        let from = UserPtr::from_ptr(buffer.cast_mut().cast());
+        let from = UserSlice::new(UserPtr::from_ptr(buffer.cast_mut().cast()), len).reader();
         // SAFETY: The VFS holds the file open during the call.
-        count(unsafe { Self::state(file) }.write_at(from, len))
+        count(unsafe { Self::state(file) }.write(from))
     }
 
     /// # Safety

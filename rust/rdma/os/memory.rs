@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Allocation: a heap for the protocol's tables, slab caches, and gfp masks from C.
+//! Allocation: a heap for the protocol's tables, limits, slab caches, and gfp masks from C.
 
 use crate::sys;
-use core::ptr::{null_mut, NonNull};
+use core::{
+    ops::Range,
+    ptr::{null_mut, NonNull},
+};
 use kernel::{
     alloc::Flags,
     bindings,
@@ -37,8 +40,75 @@ pub const fn flags_from_gfp(gfp: bindings::gfp_t) -> Flags {
     unsafe { core::mem::transmute::<bindings::gfp_t, Flags>(gfp) }
 }
 
-/// A slab cache for a `static`. Its objects may be copied to and from userspace, and are freed by
-/// `kfree`.
+/// The host's memory, in bytes.
+pub fn total() -> usize {
+    // SAFETY: The helper only reads a counter.
+    unsafe { sys::rdma_helper_total_memory() }
+}
+
+/// An amount in use, which any thread may change.
+pub struct Gauge(Atomic<usize>);
+
+impl Default for Gauge {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Gauge {
+    /// With nothing in use.
+    pub const fn new() -> Self {
+        Self(Atomic::new(0))
+    }
+
+    /// Adds `amount`, unless that would pass `limit`. Tells whether it has.
+    #[inline]
+    pub fn take(&self, amount: usize, limit: usize) -> bool {
+        let mut used = self.0.load(Relaxed);
+        while let Some(sum) = used.checked_add(amount).filter(|&sum| sum <= limit) {
+            match self.0.cmpxchg(used, sum, Relaxed) {
+                Ok(_) => return true,
+                Err(actual) => used = actual,
+            }
+        }
+        false
+    }
+
+    /// Undoes [`Self::take`].
+    #[inline]
+    pub fn give_back(&self, amount: usize) {
+        self.0.fetch_sub(amount, Relaxed);
+    }
+}
+
+/// A part of the host's memory that is the limit for one use. It only counts, and holds no memory.
+pub struct Pool {
+    used: Gauge,
+    parts: usize,
+}
+
+impl Pool {
+    /// One of so many equal `parts`.
+    pub const fn part_of_memory(parts: usize) -> Self {
+        let used = Gauge::new();
+        Self { used, parts }
+    }
+
+    /// Takes `bytes`, if `spare` bytes then stay free. Tells whether it has.
+    #[inline]
+    pub fn take(&self, bytes: usize, spare: usize) -> bool {
+        let size = total().checked_div(self.parts).unwrap_or(0);
+        self.used.take(bytes, size.saturating_sub(spare))
+    }
+
+    /// Undoes [`Self::take`].
+    #[inline]
+    pub fn give_back(&self, bytes: usize) {
+        self.used.give_back(bytes);
+    }
+}
+
+/// A slab cache for a `static`. Its objects are freed by `kfree`.
 pub struct Cache(Atomic<*mut bindings::kmem_cache>);
 
 impl Default for Cache {
@@ -53,27 +123,14 @@ impl Cache {
         Self(Atomic::new(null_mut()))
     }
 
-    /// Creates the cache, for objects of `size` bytes aligned to 8.
-    pub fn create(&self, name: &'static CStr, size: usize) -> Result {
-        self.create_with(name, size, None)
-    }
-
-    /// The same, for objects whose every byte is written as soon as they are allocated. They are
-    /// spared the zeroing of `init_on_alloc`, as those of any cache with a constructor are.
-    pub fn create_unzeroed(&self, name: &'static CStr, size: usize) -> Result {
-        extern "C" fn leave(_object: *mut c_void) {}
-        self.create_with(name, size, Some(leave))
-    }
-
-    fn create_with(
-        &self,
-        name: &'static CStr,
-        size: usize,
-        construct: Option<unsafe extern "C" fn(*mut c_void)>,
-    ) -> Result {
-        let (name, size) = (name.as_char_ptr(), size.try_into()?);
-        // SAFETY: `name` is a C string, and the constructor touches nothing.
-        let cache = unsafe { sys::rdma_helper_cache_create(name, size, construct) };
+    /// Creates the cache, for objects of `size` bytes aligned to 8. Hardened usercopy lets only their
+    /// `public` bytes be copied to and from userspace.
+    pub fn create(&self, name: &'static CStr, size: usize, public: Range<usize>) -> Result {
+        let (start, len) = (public.start.try_into()?, public.len().try_into()?);
+        // SAFETY: `name` is a C string, and the kernel checks that the bytes lie within an object.
+        let cache = unsafe {
+            sys::rdma_helper_cache_create(name.as_char_ptr(), size.try_into()?, start, len)
+        };
         self.0.store(cache, Relaxed);
         NonNull::new(cache).map(drop).ok_or(ENOMEM)
     }

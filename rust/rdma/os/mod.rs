@@ -5,6 +5,7 @@
 pub mod cdev;
 pub mod cgroup;
 pub mod clock;
+pub mod fifo;
 pub mod fops;
 pub mod lease;
 pub mod memory;

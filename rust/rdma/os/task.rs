@@ -9,6 +9,12 @@ pub fn may_administer() -> bool {
     capable(bindings::CAP_NET_ADMIN)
 }
 
+/// The same, for a task that asks for nothing by it: a refusal is not audited.
+pub fn is_administrator() -> bool {
+    // SAFETY: The helper takes any valid capability number.
+    unsafe { crate::sys::rdma_helper_capable_noaudit(bindings::CAP_NET_ADMIN as c_int) }
+}
+
 /// Whether it has `CAP_NET_RAW` in the initial user namespace.
 pub fn may_capture() -> bool {
     capable(bindings::CAP_NET_RAW)

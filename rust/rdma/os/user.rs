@@ -1,29 +1,33 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Reading structs that a process may give in part.
+//! Reading user memory: without page faults, and structs that a process may give in part.
 
-use core::mem::MaybeUninit;
-use kernel::{bindings, prelude::*, uaccess::UserSlice};
+use crate::sys;
+use kernel::{
+    page::PAGE_SIZE,
+    prelude::*,
+    uaccess::{UserSlice, UserSliceReader},
+};
 
-/// Reads as much of a `T` as the `len` bytes at `from` hold, right into `place`, and zeroes the rest.
-#[inline(always)]
-pub fn read_padded<T: FromBytes>(
-    from: UserPtr,
-    len: usize,
-    place: &mut MaybeUninit<T>,
-) -> Result<&mut T> {
-    let (to, len) = (place.as_mut_ptr(), len.min(size_of::<T>()));
-    // SAFETY: `len` bytes fit `place`, which is all that `copy_from_user` would check at run time
-    // beyond this call. Every byte is written, and any bytes are a valid `T`.
-    unsafe {
-        if bindings::_copy_from_user(to.cast(), from.as_const_ptr(), len) != 0 {
-            return Err(EFAULT);
-        }
-        if len < size_of::<T>() {
-            (to.cast::<u8>().add(len)).write_bytes(0, size_of::<T>().wrapping_sub(len));
-        }
-        Ok(place.assume_init_mut())
+/// Reads bytes, but gives `EFAULT` where that would wait for a page.
+pub fn read_resident(from: &mut UserSliceReader, to: &mut [u8]) -> Result {
+    // SAFETY: The call only raises a count of the calling task, which is lowered again below.
+    unsafe { sys::rdma_helper_pagefault_disable() };
+    let result = from.read_slice(to);
+    // SAFETY: This task has raised the count above.
+    unsafe { sys::rdma_helper_pagefault_enable() };
+    result
+}
+
+/// Brings every page of `from` into memory. They may leave it again at once.
+pub fn fault_in(mut from: UserSliceReader) -> Result {
+    while !from.is_empty() {
+        from.read_slice(&mut [0])?;
+        // The last byte can lie in a page of its own.
+        from.skip(from.len().min(PAGE_SIZE).saturating_sub(1))?;
+        super::task::yield_if_needed();
     }
+    Ok(())
 }
 
 /// Reads a struct that starts with its size. An older one must hold at least `oldest` bytes, and a
@@ -34,7 +38,7 @@ pub fn read_sized<T: FromBytes + IntoBytes>(from: UserPtr, oldest: usize) -> Res
         .read::<u32>()? as usize;
     if size < oldest {
         return Err(EINVAL);
-    } else if size > kernel::page::PAGE_SIZE {
+    } else if size > PAGE_SIZE {
         return Err(E2BIG);
     }
     let (mut value, mut reader) = (T::new_zeroed(), UserSlice::new(from, size).reader());

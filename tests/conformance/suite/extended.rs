@@ -6,8 +6,8 @@ pub use crate::rig::*;
 pub use conformance::extensions::*;
 pub use libc::{E2BIG, EADDRINUSE, ENOTTY, EOPNOTSUPP, EPERM};
 
-const CAP_NET_ADMIN: u32 = 1 << 12;
-const CAP_NET_RAW: u32 = 1 << 13;
+pub const CAP_NET_ADMIN: u32 = 1 << 12;
+pub const CAP_NET_RAW: u32 = 1 << 13;
 
 /// A port whose stack has the extensions. Any other stack must refuse to register `probe`.
 #[track_caller]
@@ -49,7 +49,7 @@ pub fn report(tid: u64, trap: u16) -> Mad {
 }
 
 /// Runs `action` on a thread that has only these capabilities.
-fn with_capabilities<T: Send>(mask: u32, action: impl FnOnce() -> T + Send) -> T {
+pub fn with_capabilities<T: Send>(mask: u32, action: impl FnOnce() -> T + Send) -> T {
     let limited = || {
         let (header, sets) = ([0x2008_0522_u32, 0], [mask, mask, 0, 0, 0, 0]);
         // SAFETY: The arrays have the layouts of version 3 of `capset`.

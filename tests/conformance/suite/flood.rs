@@ -28,6 +28,24 @@ pub fn counter(port: &Port, name: &str) -> u64 {
     text(port.sysfs().join("mad").join(name)).parse().unwrap()
 }
 
+/// The number that follows `name` in a file.
+pub fn figure(path: impl AsRef<std::path::Path>, name: &str) -> u64 {
+    let text = text(path);
+    let mut words = text.split_whitespace().skip_while(|&word| word != name);
+    words.nth(1).unwrap().parse().unwrap()
+}
+
+/// The guest's memory, of which several limits are a part.
+pub fn memory_mib() -> u64 {
+    figure("/proc/meminfo", "MemTotal:") >> 10
+}
+
+/// Reads all records of one packet, and gives their number.
+pub fn unread(umad: &Umad) -> u64 {
+    let mut buffer = [0; HEADER_LEN + OPA_MAD_LEN];
+    std::iter::from_fn(|| umad.read(&mut buffer).ok()).count() as u64
+}
+
 /// How much the kernel's unreclaimable memory has grown since this was made.
 pub struct Growth(i64);
 
@@ -48,12 +66,7 @@ impl Growth {
     }
 
     fn kib() -> i64 {
-        let meminfo = text("/proc/meminfo");
-        let field = |name| {
-            let mut words = meminfo.split_whitespace().skip_while(|&word| word != name);
-            words.nth(1).unwrap().parse::<i64>().unwrap()
-        };
-        field("SUnreclaim:") + field("VmallocUsed:")
+        (figure("/proc/meminfo", "SUnreclaim:") + figure("/proc/meminfo", "VmallocUsed:")) as i64
     }
 }
 

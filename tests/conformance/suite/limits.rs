@@ -1,20 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The limits of `Documentation/safety.md`, each at ten times its value. Only our stack has them.
+//! The limits of `Documentation/safety.md`, each at ten times its value, and all at once.
+//! Only our stack has them.
 
-use crate::{extended::*, flood::*};
+use crate::{extended::*, flood::*, tenants::*, user_memory::long_record};
 use conformance::umad::HEADER_LEN;
 use libc::{EMSGSIZE, ENOBUFS, ETIMEDOUT};
 
 /// The data in a segment of the SA class on OPA, where few packets make many bytes.
 const OPA_SEGMENT: usize = OPA_MAD_LEN - 56;
-/// The most writes of a file whose outcome is pending or unread.
-const OWED: u32 = 1 << 18;
-
-fn unread(umad: &Umad) -> u64 {
-    let mut buffer = [0; HEADER_LEN + OPA_MAD_LEN];
-    std::iter::from_fn(|| umad.read(&mut buffer).ok()).count() as u64
-}
 
 fn a_table_of_64_mib_arrives_whole() {
     let [a, b] = Rig::pair(0, 0);
@@ -29,19 +23,9 @@ fn a_table_of_64_mib_arrives_whole() {
 }
 
 fn a_write_of_960_mib_is_refused() {
-    const LEN: usize = 960 << 20;
     let rig = unrecorded(0);
     let (umad, id) = open_with(&rig, Registration::client(1).with_rmpp());
-    let start = (id.to(PEER, 1)).record(&Mad::new(class::SA, method::SET).with_rmpp_data(0));
-    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-    let access = libc::PROT_READ | libc::PROT_WRITE;
-    // SAFETY: The mapping is new, zeroed and never unmapped.
-    let record = unsafe {
-        let memory = libc::mmap(std::ptr::null_mut(), LEN, access, flags, -1, 0);
-        assert_ne!(memory, libc::MAP_FAILED);
-        std::slice::from_raw_parts_mut(memory.cast::<u8>(), LEN)
-    };
-    record[..start.len()].copy_from_slice(&start);
+    let record = long_record(id.to(PEER, 1), 960 << 20);
     assert_eq!(errno(umad.write(record)), EMSGSIZE);
     assert_serves(&rig);
 }
@@ -53,19 +37,14 @@ fn from(slid: u32) -> Meta {
     }
 }
 
-/// Asserts that a transfer from one of some other peers arrives. A peer shares a full budget by a
-/// chance of 1 in 64.
+/// Asserts that a transfer from another peer arrives.
 fn assert_others_may_send(rig: &Rig, umad: &Umad) {
-    let message = Mad::new(class::SA, method::SET).with_rmpp_data(2 * SEGMENT);
-    let has_arrived = |slid| {
-        (message.segments().iter()).for_each(|it| rig.inject_as(from(slid), it));
-        drain(rig);
-        umad.try_receive().is_some()
-    };
-    assert!((2..10).any(has_arrived));
+    let message = Mad::new(class::SA, method::SET).with_rmpp_data(40 * SEGMENT);
+    (message.segments().iter()).for_each(|it| rig.inject_as(from(2), it));
+    assert_eq!(umad.receive().mad.data(), message.data());
 }
 
-/// Starts `count` transfers from `peers` peers, and gives how many were accepted.
+/// Starts `count` transfers from `peers` peers, and gives how many are kept.
 fn start_transfers(rig: &Rig, count: u64, peers: u64) -> u64 {
     let message = Mad::new(class::SA, method::SET).with_rmpp_data(2 * SEGMENT);
     let mut first = message.segments().remove(0);
@@ -80,7 +59,7 @@ fn start_transfers(rig: &Rig, count: u64, peers: u64) -> u64 {
 fn unfinished_transfers_of_a_peer() {
     let rig = unrecorded(0);
     let (umad, _) = open_with(&rig, sa_server());
-    assert_eq!(start_transfers(&rig, 10 * 4096, 1), 4096);
+    assert_eq!(start_transfers(&rig, 10 * 16_384, 1), 16_384);
     assert_others_may_send(&rig, &umad);
 }
 
@@ -91,6 +70,7 @@ fn unfinished_transfers_of_a_qp() {
     assert_eq!(start_transfers(&rig, 10 * 16_384, 1000), 16_384);
     growth.assert_below(32);
     assert_serves(&rig);
+    assert_others_may_send(&rig, &umad);
 
     // A table that the node has asked for still comes.
     rig.await_completions(1);
@@ -126,15 +106,15 @@ fn the_size_of_a_transfer() {
     assert_others_may_send(&rig, &umad);
 }
 
-/// One peer fills its own budget, and then others fill the QP's.
+/// The requests of one QP get half of the eighth that all reassemblies share.
 fn the_bytes_of_unfinished_transfers() {
-    const MIB: usize = 72;
-    let rig = unrecorded(shape::OPA);
+    const MIB: usize = 8;
+    let (rig, limit) = (unrecorded(shape::OPA), memory_mib() / 16);
     let (umad, _) = open_with(&rig, sa_server());
     let growth = Growth::start();
-    for tid in 0..(10 * 288 / MIB) as u64 {
-        send_unending(&rig, 100 + tid.saturating_sub(19) as u32, tid, MIB);
-        growth.assert_below(300);
+    for tid in 0..10 * limit / MIB as u64 {
+        send_unending(&rig, 100 + tid as u32, tid, MIB);
+        growth.assert_below(limit as i64 + 8);
     }
     assert!(counter(&rig, "drop_rmpp_limit") > 20);
     assert_others_may_send(&rig, &umad);
@@ -204,35 +184,77 @@ fn copies_for_a_slow_listener() {
     assert_eq!(slow.received().mads[0].tid(), 1);
 }
 
-fn the_writes_of_a_file() {
+/// What one process may hold of writes and their outcomes.
+fn process_mib() -> u64 {
+    memory_mib() * 3 / 16
+}
+
+/// Writes ten times what a file takes, and gives how many it has taken.
+fn overfill(rig: &Rig, umad: &Umad, record: &mut [u8], about: u64) -> u32 {
+    let [(0, taken), (ENOBUFS, refused)] = write_many(umad, record, 0..10 * about as u32)[..]
+    else {
+        panic!("some writes are taken, and the rest refused");
+    };
+    assert!(
+        (about * 8 / 10..=about).contains(&taken.into()),
+        "{taken} of {about}"
+    );
+    rig.assert_counted("refused_sends", refused.into());
+    assert_serves(rig);
+    taken
+}
+
+fn the_writes_of_a_process() {
+    let rig = unrecorded(0);
+    let (umad, id) = open_with(&rig, Registration::client(1));
+    let mut record = id.to(PEER, 1).waiting(NEVER_MS, 0).record(&get(0));
+    let growth = Growth::start();
+    overfill(&rig, &umad, &mut record, process_mib() << 10);
+    growth.assert_below(process_mib() as i64);
+    umad.unregister(id).unwrap();
+    umad.agent(Registration::client(1));
+    assert_eq!(write_many(&umad, &mut record, 0..1), [(0, 1)]);
+}
+
+fn the_unread_timeouts_of_a_file() {
+    const OWED: u32 = 1 << 18;
     let rig = unrecorded(0);
     let (umad, id) = open_with(&rig, Registration::client(1));
     let mut record = id.to(PEER, 1).waiting(1, 0).record(&get(0));
-    let results = write_many(&umad, &mut record, 0..10 * OWED);
-    assert_eq!(results, [(0, OWED), (ENOBUFS, 9 * OWED)]);
-    rig.assert_counted("refused_sends", (9 * OWED).into());
+    // A write that has timed out holds less memory, so that it is their number that meets a limit.
+    for first in (0..OWED).step_by(1 << 16) {
+        assert_eq!(
+            write_many(&umad, &mut record, first..first + (1 << 16)),
+            [(0, 1 << 16)]
+        );
+        let all = u64::from(first) + (1 << 16);
+        wait_until("they time out", || counter(&rig, "timeouts") == all);
+    }
+    assert_eq!(
+        write_many(&umad, &mut record, 0..9 * OWED),
+        [(ENOBUFS, 9 * OWED)]
+    );
     assert_serves(&rig);
     let mut buffer = [0; HEADER_LEN + OPA_MAD_LEN];
     (0..OWED).for_each(|_| assert_eq!(next_status(&umad, &mut buffer), ETIMEDOUT));
     assert_eq!(write_many(&umad, &mut record, 0..1), [(0, 1)]);
 }
 
-fn the_bytes_of_a_files_writes() {
+fn the_bytes_of_the_writes_of_a_process() {
     let rig = unrecorded(0);
     let (umad, id) = open_with(&rig, Registration::client(1).with_rmpp());
-    let message = with_mib(Mad::new(class::SA, method::SET), 16);
+    let message = with_mib(Mad::new(class::SA, method::SET), 8);
     let mut record = id.to(PEER, 1).waiting(NEVER_MS, 1000).record(&message);
-    let results = write_many(&umad, &mut record, 0..160);
-    assert_eq!(results, [(0, 16), (ENOBUFS, 144)]);
-    assert_serves(&rig);
+    overfill(&rig, &umad, &mut record, process_mib() / 8);
 }
 
 fn the_bytes_of_unread_responses() {
     const MIB: usize = 16;
-    const REQUESTS: usize = 10 * 384 / MIB;
+    const REQUESTS: usize = 10 * 192 / MIB;
     let [a, b] = Rig::pair(shape::OPA, 0);
     let (client, id) = open_with(&a, Registration::client(1).with_rmpp());
-    let (server, sa) = open_with(&b, sa_server());
+    let server = Cgroup::new().within(|| open_as_another(&b, 1).remove(0));
+    let sa = server.agent(sa_server());
     let query = Mad::new(class::SA, method::GET_TABLE).with_base_version(OPA);
     let mut record = id.to(b.lid(), 1).waiting(NEVER_MS, 0).record(&query);
     let mut table = (sa.to(a.lid(), 1).waiting(0, 10)).record(&with_mib(query.response(), MIB));
@@ -242,76 +264,101 @@ fn the_bytes_of_unread_responses() {
     for _ in 0..REQUESTS {
         table[HEADER_LEN + 8..][..8].copy_from_slice(&server.receive().mad.tid().to_be_bytes());
         let target = a.get(Reg::Received) + ((MIB << 20) / OPA_SEGMENT) as u32;
-        server.write(&table).unwrap();
+        wait_until("the table before has gone", || server.write(&table).is_ok());
         wait_until("the table is sent", || a.get(Reg::Received) > target);
     }
-    growth.assert_below(480);
+    growth.assert_below(memory_mib() as i64 / 4);
     let statuses = [(); REQUESTS].map(|()| client.receive().header.status as i32);
     let whole = statuses.iter().take_while(|&&status| status == 0).count();
-    assert!((17..=24).contains(&whole), "{whole} tables");
+    assert!((7..=10).contains(&whole), "{whole} tables");
     assert!(statuses[whole..].iter().all(|&status| status == ENOBUFS));
     a.assert_counted("drop_unread_limit", (REQUESTS - whole) as u64);
 }
 
-fn the_send_buffers_of_a_qp() {
-    const BUFFERS: u32 = 2 * OWED;
+/// Registers until a limit refuses, then tries nine times as often again. Gives how many it took.
+fn overfill_agents(wanted: impl Fn(usize) -> RequestExt) -> usize {
     let rig = unrecorded(0);
-    let fill = |count| {
-        let (umad, id) = open_with(&rig, Registration::client(1));
-        let mut record = id.to(PEER, 1).waiting(NEVER_MS, 0).record(&get(0));
-        (write_many(&umad, &mut record, 0..count), umad)
-    };
-    let [(first, file), (second, _file), (third, _)] = [OWED, OWED, 9 * BUFFERS].map(fill);
-    assert_eq!([first, second], [[(0, OWED)]; 2]);
-    assert_eq!(third, [(ENOMEM, 9 * BUFFERS)]);
-    rig.assert_counted("refused_sends", (9 * BUFFERS).into());
-    assert_serves(&rig);
-    drop(file);
-    assert_eq!(fill(1).0, [(0, 1)]);
-}
-
-/// Registers until the QP refuses, then tries nine times as often again. Gives how many it took.
-fn fill_with(rig: &Rig, wanted: impl Fn(usize) -> RequestExt) -> usize {
-    let limit = libc::rlimit {
-        rlim_cur: 4096,
-        rlim_max: 4096,
-    };
-    // SAFETY: The call only reads `limit`.
-    assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limit) }, 0);
-    let (server, _) = open_with(rig, get_server());
-    let path = umad::node(rig, "umad");
-    let mut files = Vec::new();
-    let is_taken = |&count: &usize| {
-        if count % 32 == 0 {
-            files.push(Umad(umad::open_node(&path, 0).unwrap()));
-        }
-        files[count / 32].register_ext(wanted(count)).is_ok()
-    };
-    let taken = (0..).take_while(is_taken).count();
+    let (server, _) = open_with(&rig, get_server());
+    let files = open_as_another(&rig, 1600);
+    let taken = fill_with(&files, &wanted);
     let last = files.last().unwrap();
     (taken..10 * taken).for_each(|n| assert_eq!(errno(last.register_ext(wanted(n))), ENOSPC));
     rig.assert_counted("refused_agents", 9 * taken as u64 + 1);
     rig.inject(&get(1));
     assert_eq!(server.receive().mad, get(1));
-    drop(files);
-    assert_serves(rig);
+    assert_serves(&rig);
     taken
 }
 
 fn agents() {
-    // The core has an agent of its own, and so has the server.
     let client = Registration::client(1).only(&[]);
-    assert_eq!(fill_with(&unrecorded(0), |_| client), 65_536 - 2);
+    assert_eq!(overfill_agents(|_| client), 49_152);
 }
 
 fn owners() {
-    let owner = |n| Registration::server(class::BOARD, &[method::GET]).only(&[n as u16]);
-    assert_eq!(fill_with(&unrecorded(0), owner), 4096 - 1);
+    let owner = |n| Registration::server(class::DEVICE, &[method::GET]).only(&[n as u16]);
+    assert_eq!(overfill_agents(owner), 6144);
 }
 
 fn listeners() {
     let listener = get_server().with_flags(LISTEN).only(&[]);
-    assert_eq!(fill_with(&unrecorded(0), |_| listener), 4096);
+    assert_eq!(overfill_agents(|_| listener), 6144);
+}
+
+/// F53, V20. Every limit is met at once, on four ports, with files that are never read.
+fn the_product_of_all_limits_fits_the_machine() {
+    let rigs = [(); 4].map(|()| unrecorded(shape::OPA));
+    let (memory, growth) = (memory_mib(), Growth::start());
+    // Each port is offered half of what the host keeps of a kind.
+    let half = |part: u64| ((memory << 20) / part / 2 / OPA_MAD_LEN as u64) as u32;
+    let (smp, trap) = (
+        Mad::new(class::SM, method::GET),
+        Mad::new(class::PERF, method::TRAP),
+    );
+    let listener = Registration::server(class::PERF, &[method::TRAP]).with_flags(LISTEN);
+    let wanted = [
+        get_server(),
+        Registration::server(class::SM, &[method::GET]),
+        sa_server(),
+        listener,
+        listener,
+    ];
+    let files = rigs
+        .each_ref()
+        .map(|rig| wanted.map(|wanted| open_with(rig, wanted)));
+    let slow = rigs
+        .each_ref()
+        .map(|rig| Agent::register(rig, listener, option::EXTENDED | option::SLOW).unwrap());
+    for rig in &rigs {
+        for (mad, part) in [(&get(1), 8), (&smp, 64), (&trap, 32)] {
+            rig.flood(mad, half(part));
+        }
+    }
+    let message = with_mib(Mad::new(class::SA, method::SET), 1);
+    let writers = rigs.each_ref().map(|rig| {
+        let umad = Cgroup::new().within(|| open_as_another(rig, 1).remove(0));
+        let id = umad.agent(Registration::client(1).with_rmpp());
+        let mut record = id.to(PEER, 1).waiting(NEVER_MS, 1000).record(&message);
+        assert_eq!(
+            write_many(&umad, &mut record, 0..300).last().unwrap().0,
+            ENOBUFS
+        );
+        umad
+    });
+    for rig in &rigs {
+        (0..memory / 64).for_each(|tid| send_unending(rig, 100 + tid as u32, tid, 4));
+    }
+    // All parts but that of captures.
+    growth.assert_below(memory as i64 * 37 / 64);
+    assert!(growth.mib() > memory as i64 * 2 / 5);
+    assert_eq!(figure("/proc/vmstat", "oom_kill"), 0);
+    drop(writers);
+    for (rig, files) in rigs.iter().zip(&files) {
+        assert_serves(rig);
+        assert_others_may_send(rig, &files[2].0);
+    }
+    drop((files, slow));
+    wait_until("the memory is back", || growth.mib() < 32);
 }
 
 cases![
@@ -325,11 +372,12 @@ cases![
     the_cores_own_replies,
     unread_requests_from_qp0,
     copies_for_a_slow_listener,
-    the_writes_of_a_file,
-    the_bytes_of_a_files_writes,
+    the_writes_of_a_process,
+    the_unread_timeouts_of_a_file,
+    the_bytes_of_the_writes_of_a_process,
     the_bytes_of_unread_responses,
-    the_send_buffers_of_a_qp,
     agents,
     owners,
     listeners,
+    the_product_of_all_limits_fits_the_machine,
 ];

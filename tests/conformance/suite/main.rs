@@ -14,6 +14,7 @@ macro_rules! cases {
 
 mod flood;
 mod rig;
+mod tenants;
 
 mod allocation;
 mod batches;
@@ -26,6 +27,7 @@ mod drivers;
 mod extended;
 mod field_cases;
 mod flow_control;
+mod keys;
 mod known_faults;
 mod limits;
 mod listeners;
@@ -58,6 +60,8 @@ mod traps;
 mod ulp;
 mod umad_io;
 mod umad_ioctls;
+mod unread;
+mod user_memory;
 
 type Cases = &'static [(&'static str, fn())];
 
@@ -102,7 +106,13 @@ const GROUPS: &[(&str, Cases)] = &[
 ];
 
 /// The groups that need both of our modules.
-const OURS: &[(&str, Cases)] = &[("cgroups", cgroups::CASES), ("random", random::CASES)];
+const OURS: &[(&str, Cases)] = &[
+    ("cgroups", cgroups::CASES),
+    ("keys", keys::CASES),
+    ("random", random::CASES),
+    ("unread", unread::CASES),
+    ("user_memory", user_memory::CASES),
+];
 
 /// The groups that get a guest of their own, by the name of that guest.
 const APART: &[(&str, (&str, Cases))] = &[

@@ -225,6 +225,32 @@ fn a_failed_send_reaches_only_a_file_that_asks() {
     assert_eq!(next(), (ECANCELED, 5));
 }
 
+fn f52_an_aborted_request_ends_like_one_that_times_out() {
+    let rig = Rig::new();
+    let (umad, id) = open_with(&rig, Registration::client(1).with_rmpp());
+    let message = Mad::new(class::SA, method::SET).with_rmpp_data(600);
+    for (tid, timeout, kind, code) in [
+        (1, 0, rmpp::STOP, 1),
+        (2, NEVER_MS, rmpp::STOP, 1),
+        (3, NEVER_MS, rmpp::ABORT, 127),
+    ] {
+        umad.send(
+            id.to(PEER, 1).waiting(timeout, 9),
+            &message.clone().with_tid(tid),
+        );
+        rig.answers_to(&rig.sent().mad.control(kind, code));
+        // The C module tells its writer nothing, and a write without a timeout awaits nothing.
+        if rust_umad() && timeout != 0 {
+            let Record { header, mad } = umad.receive();
+            assert_eq!(
+                (header.status as i32, mad.tid() as u32),
+                (ETIMEDOUT, tid as u32)
+            );
+        }
+        assert!(umad.receive_within(GLANCE).is_none());
+    }
+}
+
 cases![
     a_request_follows_a_redirect_to_a_lid_and_qp,
     a_request_follows_a_redirect_to_a_gid,
@@ -235,4 +261,5 @@ cases![
     lasting_busy_ends_by_the_deadline,
     silence_is_retried_less_often_within_the_same_deadline,
     a_failed_send_reaches_only_a_file_that_asks,
+    f52_an_aborted_request_ends_like_one_that_times_out,
 ];

@@ -7,7 +7,7 @@ mod node;
 mod packet;
 
 pub use node::{Agent, Delivery, Device, Done, Node, DENIED_PKEY};
-pub use packet::{mad, pattern, Packet, Post, Segments, FOOTPRINT};
+pub use packet::{mad, pattern, Packet, Post, Segments, FOOTPRINT, HOST_MEMORY};
 
 use mad_proto::{
     registration::Claim,

@@ -163,6 +163,11 @@ impl From<Packet> for Segments {
     }
 }
 
+thread_local! {
+    /// The memory that the reassemblers of this thread's nodes have left between them.
+    pub static HOST_MEMORY: std::cell::Cell<usize> = const { std::cell::Cell::new(usize::MAX / 2) };
+}
+
 impl Message for Segments {
     fn mad(&self) -> &Mad {
         &self.first.mad
@@ -174,6 +179,16 @@ impl Message for Segments {
 
     fn footprint(&self) -> usize {
         FOOTPRINT
+    }
+
+    fn reserve(bytes: usize, spare: usize) -> bool {
+        let fits = bytes + spare <= HOST_MEMORY.get();
+        HOST_MEMORY.set(HOST_MEMORY.get() - if fits { bytes } else { 0 });
+        fits
+    }
+
+    fn unreserve(bytes: usize) {
+        HOST_MEMORY.set(HOST_MEMORY.get() + bytes);
     }
 
     fn append(&mut self, segment: Self) {
