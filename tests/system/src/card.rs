@@ -115,7 +115,7 @@ impl Cards {
 
     /// Two cards of each model in turn.
     pub fn each_model() -> Vec<Self> {
-        [Model::Tavor, Model::Mlx4].map(Self::from).into()
+        Model::ALL.map(Self::from).into()
     }
 
     /// Two cards of different models.

@@ -13,16 +13,17 @@ use std::{
     thread,
 };
 use system::{cases, Cards, Cluster};
-use tavor::Topology;
+use tavor::{Card, Feature, Model, Topology};
 
 /// The longest come first, so that both lanes end at about the same time.
-const DEFAULT: [&str; 8] = [
+const DEFAULT: [&str; 9] = [
     "conformance",
     "events",
     "pair",
     "unmanaged",
     "fabric",
     "tools",
+    "functions",
     "large",
     "drivers",
 ];
@@ -68,6 +69,11 @@ fn expand(word: &str) -> Result<Vec<Group>> {
         );
         let cards = match kind {
             "models" => chosen.is_none().then(Cards::two_models),
+            "functions" => {
+                let plain = Card::from(Model::Mlx5);
+                let is_wanted = chosen.is_none_or(|cards| cards.0.contains(&plain));
+                is_wanted.then_some(Cards([plain, plain.without(Feature::Smi)]))
+            }
             _ => Some(chosen.unwrap_or_default()),
         };
         return Ok(Vec::from_iter(cards.map(|cards| group(word.into(), cards))));
@@ -108,6 +114,7 @@ fn run_group(runner: &mut Runner, Group { name, kind, cards }: &Group, stack: St
             runner.group(group, single, &tests);
         }
         "events" => runner.group(group, single, cases::EVENTS),
+        "functions" => runner.group(group, single, cases::FUNCTIONS),
         "models" => runner.group(group, single, cases::MODELS),
         "pair" => runner.group(
             group,

@@ -12,6 +12,7 @@ mod ipoib;
 mod madctl;
 mod malformed;
 mod managers;
+mod mlx5;
 mod rmpp;
 mod srp;
 mod tables;
@@ -100,6 +101,15 @@ pub const EVENTS: &[Case] = cases![
     extensions::notices_are_shared_and_outlive_a_client_and_an_sm,
     events::the_driver_and_the_stack_reload,
     managers::f24_failover_link_bounce_and_unplug,
+];
+
+/// For one guest with two ConnectX-5s, of which the second has no SMI.
+pub const FUNCTIONS: &[Case] = cases![
+    mlx5::the_card_is_its_own_sma_and_pma,
+    mlx5::a_port_with_no_smi_refuses_smps_and_keeps_qp1,
+    mlx5::srp_uses_fast_registration,
+    mlx5::the_host_sets_the_node_description,
+    mlx5::rping_runs_on_user_verbs,
 ];
 
 /// For two guests.

@@ -52,12 +52,15 @@ pub fn every_other_table_has_its_records(c: &mut Cluster) -> Result<()> {
     let fabric = c.emu.snapshot();
     let ends = fabric.nodes.iter().flat_map(end_ports).count();
     let lid = c.lid(0);
+    // A record holds 32 P_Keys.
+    let pkeys = format!("ls /sys/class/infiniband/{}/ports/1/pkeys", c.device(0));
+    let pkey_blocks = c.on(0).sh(&pkeys)?.lines().count().div_ceil(32);
     for (table, expected) in [
         ("PathRecord".to_owned(), ends * ends),
         ("SwitchInfoRecord".into(), switches(&fabric).count()),
         ("SMInfoRecord".into(), 1),
         (format!("GUIDInfoRecord {lid}"), 1),
-        (format!("--smkey 1 PKeyTableRecord {lid}"), 1),
+        (format!("--smkey 1 PKeyTableRecord {lid}"), pkey_blocks),
         (format!("SL2VLTableRecord {lid}"), 1),
         (format!("VLArbitrationTableRecord {lid}"), 4),
         ("MCMemberRecord".into(), 1), // IPoIB's broadcast group

@@ -67,6 +67,15 @@ impl Fabric {
         Ok(())
     }
 
+    /// Changes a node's description, as its host may.
+    pub fn describe(&mut self, end: End, description: &Block) {
+        let text = description
+            .split(|&byte| byte == 0)
+            .next()
+            .unwrap_or_default();
+        self.nodes[end.node].spec.description = String::from_utf8_lossy(text).into();
+    }
+
     fn port_info(&mut self, end: End, in_port: u8, new: Option<Block>) -> Result<Block, Refusal> {
         if let Some(new) = new {
             let watched = |port: &Port| {

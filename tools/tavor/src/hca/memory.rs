@@ -215,6 +215,13 @@ impl Regions {
         Some(())
     }
 
+    /// Frees a reserved key, whichever domain has it, and gives it to the domain `pd`.
+    pub fn hand_over(&mut self, key: u32, pd: u32) -> Option<()> {
+        self.invalidate(key, self.fast.get(&(key >> 8))?.pd)?;
+        self.reserve(key, pd);
+        Some(())
+    }
+
     /// The memory from `at` on, if its region has `length` bytes there and allows this use of them.
     pub fn find(&self, at: Pointer, length: usize, right: Right) -> Option<Buffer> {
         // An empty transfer needs no valid key.

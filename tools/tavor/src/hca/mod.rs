@@ -10,6 +10,7 @@ mod datagram;
 mod mailbox;
 mod memory;
 mod mlx4;
+mod mlx5;
 mod multicast;
 pub mod pci;
 mod qp;
@@ -55,6 +56,8 @@ pub struct Counts {
     /// Sends, RDMA reads and RDMA writes that this HCA completed as the requester.
     pub rc_messages: u64,
     pub rc_bytes: u64,
+    /// Memory regions that work requests have registered.
+    pub fast_registrations: u64,
     pub ud_sent: u64,
     pub ud_received: u64,
     /// Work requests that failed, not counting flushes.
@@ -85,8 +88,9 @@ struct Design {
 
 fn design(model: Model) -> &'static Design {
     match model {
+        Model::Tavor => &tavor::DESIGN,
         Model::Mlx4 => &mlx4::DESIGN,
-        Model::Tavor | Model::Mlx5 => &tavor::DESIGN,
+        Model::Mlx5 => &mlx5::DESIGN,
     }
 }
 

@@ -69,6 +69,8 @@ enum RingFault {
 pub struct Ring {
     buffer: Buffer,
     size: u32,
+    /// Unused bytes before each entry.
+    padding: usize,
     producer: u32,
     consumer: u32,
 }
@@ -78,9 +80,14 @@ impl Ring {
         Self {
             buffer,
             size: 1 << log_entries.min(24),
+            padding: 0,
             producer: 0,
             consumer: 0,
         }
+    }
+
+    pub fn padded(self, padding: usize) -> Self {
+        Self { padding, ..self }
     }
 
     fn used(&self) -> u32 {
@@ -103,10 +110,8 @@ impl Ring {
         if self.used() >= self.size {
             return Err(RingFault::Overrun);
         }
-        let (last, offset) = (
-            entry.len() - 1,
-            u64::from(self.producer % self.size) * entry.len() as u64,
-        );
+        let (last, stride) = (entry.len() - 1, (self.padding + entry.len()) as u64);
+        let offset = u64::from(self.producer % self.size) * stride + self.padding as u64;
         if self.producer & self.size != 0 {
             entry[last] |= format.owner_bit;
         }

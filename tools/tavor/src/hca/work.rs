@@ -65,6 +65,12 @@ pub enum Work {
     /// Fast registration under this key.
     Register(u32, Region),
     Invalidate(u32),
+    /// The driver itself moves a key to a domain, and registers a program's memory under it or leaves it free.
+    HandOver {
+        key: u32,
+        pd: u32,
+        region: Option<Region>,
+    },
     Nothing,
     /// The request makes no sense, and fails in its turn.
     Malformed(Syndrome),
@@ -149,7 +155,13 @@ impl Engine {
             }
             let (regions, pd) = (&mut resources.regions, qp.attributes.pd);
             let done = match &send.work {
-                Work::Register(key, region) => regions.register(*key, pd, region.clone()),
+                Work::Register(key, region) => {
+                    self.counts.fast_registrations += 1;
+                    regions.register(*key, pd, region.clone())
+                }
+                Work::HandOver { key, pd, region } => regions.hand_over(*key, *pd).and_then(|()| {
+                    (region.clone()).map_or(Some(()), |region| regions.register(*key, *pd, region))
+                }),
                 Work::Invalidate(key) => regions.invalidate(*key, pd),
                 Work::Nothing => Some(()),
                 &Work::Malformed(syndrome) => {

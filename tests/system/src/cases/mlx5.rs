@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What only a ConnectX-5 does. HCA 0 is a plain one, and HCA 1 has no SMI, like a virtual function.
+
+use crate::Cluster;
+use harness::{ensure, Result};
+
+/// The host of HCA 1 could not answer an SMP, and is not asked for its counters either.
+pub fn the_card_is_its_own_sma_and_pma(c: &mut Cluster) -> Result<()> {
+    let (before, lid, guid) = (c.emu.counts(1)?, c.lid(1), c.port(1).guid);
+    let node = c.diag(0, &format!("smpquery NodeInfo {lid}"))?;
+    ensure!(node.contains(&format!("{guid:#018x}")), "{node}");
+    let counters = c.diag(0, &format!("perfquery {lid}"))?;
+    ensure!(counters.contains("PortRcvPkts"), "{counters}");
+    let after = c.emu.counts(1)?;
+    ensure!(
+        (after.mads_received, after.mad_ifc_calls) == (before.mads_received, before.mad_ifc_calls),
+        "the host took part: {before:?} became {after:?}"
+    );
+    Ok(())
+}
+
+pub fn a_port_with_no_smi_refuses_smps_and_keeps_qp1(c: &mut Cluster) -> Result<()> {
+    let (device, lid) = (c.device(1), c.lid(0));
+    c.emu.start_recording();
+    for target in [format!("{lid}"), "-D 0".into(), "-D 0,1".into()] {
+        let query = format!("smpquery -C {device} NodeInfo {target}");
+        ensure!(!c.on(1).run(&query)?.success(), "{query} was answered");
+    }
+    let left = c.emu.recorded().into_iter().find(|mad| {
+        mad.from == c.emu.tavor(1) && mad.source_qp == 0 && mad.method() == Some(crate::mad::GET)
+    });
+    ensure!(left.is_none(), "an SMP has left the port: {left:?}");
+    crate::checks::node_records(c, 1)?;
+    c.diag(1, &format!("perfquery {lid}"))?;
+    let resets = c.counter(1, "resets")?;
+    ensure!(resets.unwrap_or(0) == 0, "resets is {resets:?}");
+    Ok(())
+}
+
+/// The initiator is on the port with no SMI.
+pub fn srp_uses_fast_registration(c: &mut Cluster) -> Result<()> {
+    let before = c.emu.counts(1)?.fast_registrations;
+    super::use_disk(c, 0)?;
+    ensure!(
+        c.emu.counts(1)?.fast_registrations > before,
+        "SRP has registered no memory"
+    );
+    Ok(())
+}
+
+pub fn the_host_sets_the_node_description(c: &mut Cluster) -> Result<()> {
+    let file = format!("/sys/class/infiniband/{}/node_desc", c.device(1));
+    let (old, lid) = (c.on(1).read(&file)?, c.lid(1));
+    for text in ["compute-17 mlx5_1", &old] {
+        c.on(1)
+            .sh(&format!("printf %s {} >{file}", harness::quote(text)))?;
+        let seen = c.diag(0, &format!("smpquery NodeDesc {lid}"))?;
+        ensure!(seen.trim_end().ends_with(text), "{seen}");
+    }
+    Ok(())
+}
+
+/// A program's queues, doorbells and memory regions, beside the CM's MADs. Both ends are on one port.
+pub fn rping_runs_on_user_verbs(c: &mut Cluster) -> Result<()> {
+    let (device, before) = (c.device(0), c.emu.counts(0)?.rc_messages);
+    let guest = c.on(0);
+    guest.sh(&format!(
+        "modprobe -a ib_ipoib ib_uverbs rdma_ucm
+        interface=$(ls /sys/class/infiniband/{device}/device/net)
+        ip address add 192.0.2.1/24 dev $interface
+        ip link set $interface up
+        until grep -qx 1 /sys/class/net/$interface/carrier; do sleep 0.1; done"
+    ))?;
+    let server = guest.spawn("rping", "exec rping -s -a 192.0.2.1 -C 3 -S 60000 -V")?;
+    guest.wait_until("[[ $(rdma resource show cm_id) == *LISTEN* ]]")?;
+    guest.sh("rping -c -a 192.0.2.1 -C 3 -S 60000 -V")?;
+    guest.join(&server)?;
+    guest.sh("rmmod rdma_ucm ib_ipoib")?;
+    // Each round has a read, a write, and a send before and after each.
+    let messages = c.emu.counts(0)?.rc_messages - before;
+    ensure!(messages == 18, "the card has carried {messages} messages");
+    Ok(())
+}
