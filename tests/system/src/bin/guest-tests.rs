@@ -16,7 +16,7 @@ use system::{cases, Cards, Cluster};
 use tavor::{Card, Feature, Model, Topology};
 
 /// The longest come first, so that both lanes end at about the same time.
-const DEFAULT: [&str; 9] = [
+const DEFAULT: [&str; 10] = [
     "conformance",
     "events",
     "pair",
@@ -25,11 +25,11 @@ const DEFAULT: [&str; 9] = [
     "tools",
     "functions",
     "large",
+    "models",
     "drivers",
 ];
 
-const OTHERS: [&str; 7] = [
-    "models",
+const OTHERS: [&str; 6] = [
     "mixed",
     "storms",
     "connections",
