@@ -12,7 +12,7 @@ use std::{
     sync::atomic::{AtomicUsize, Ordering},
     thread,
 };
-use system::{cases, Cards, Cluster};
+use system::{cases, cases::Case, Cards, Cluster};
 use tavor::{Card, Feature, Model, Topology};
 
 /// The longest come first, so that both lanes end at about the same time.
@@ -88,6 +88,12 @@ fn expand(word: &str) -> Result<Vec<Group>> {
         .collect())
 }
 
+/// The tests of those lists whose condition holds.
+fn applicable(lists: &[(&[Case], bool)]) -> Vec<Case> {
+    let lists = lists.iter().filter(|(_, applies)| *applies);
+    lists.flat_map(|(list, _)| *list).copied().collect()
+}
+
 fn run_group(runner: &mut Runner, Group { name, kind, cards }: &Group, stack: Stack) {
     let (group, cards) = (name.as_str(), *cards);
     let guest = || Config::new(group)?.boot();
@@ -109,11 +115,18 @@ fn run_group(runner: &mut Runner, Group { name, kind, cards }: &Group, stack: St
                 (cases::HOST_TRAPS_ON_RUST_CORE, host_traps && ours),
                 (cases::RUST_CORE, ours),
             ];
-            let lists = lists.into_iter().filter(|&(_, applies)| applies);
-            let tests: Vec<_> = lists.flat_map(|(list, _)| list).copied().collect();
-            runner.group(group, single, &tests);
+            runner.group(group, single, &applicable(&lists));
         }
-        "events" => runner.group(group, single, cases::EVENTS),
+        "events" => {
+            let (movable, ours) = (cards.0[1].model != Model::Tavor, stack.rust_core());
+            let lists = [
+                (cases::SLOW_CARDS, true),
+                (cases::BROKEN_CARDS, ours),
+                (cases::NAMESPACES, ours && movable),
+                (cases::EVENTS, true),
+            ];
+            runner.group(group, single, &applicable(&lists));
+        }
         "functions" => runner.group(group, single, cases::FUNCTIONS),
         "models" => runner.group(group, single, cases::MODELS),
         "pair" => runner.group(

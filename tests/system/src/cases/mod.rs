@@ -13,6 +13,7 @@ mod madctl;
 mod malformed;
 mod managers;
 mod mlx5;
+mod recovery;
 mod rmpp;
 mod srp;
 mod tables;
@@ -102,6 +103,24 @@ pub const EVENTS: &[Case] = cases![
     events::the_driver_and_the_stack_reload,
     managers::f24_failover_link_bounce_and_unplug,
 ];
+
+/// More for that guest: cards that are slow.
+pub const SLOW_CARDS: &[Case] = cases![
+    recovery::v1_a_firmware_command_of_12_s_resets_nothing,
+    recovery::an_answer_may_come_before_its_request_has_completed,
+];
+
+/// More for that guest: cards that are stuck or broken, which the C core does not outlast.
+pub const BROKEN_CARDS: &[Case] = cases![
+    recovery::f6_v2_v3_v4_v5_a_stalled_qp_is_left_alone,
+    recovery::v3_a_failed_send_does_not_halt_its_qp,
+    recovery::v2_a_qp1_in_error_is_repaired_with_the_link_up,
+    recovery::v4_a_qp0_in_error_is_repaired,
+];
+
+/// More for that guest, on our core, if HCA 1 is a ConnectX. The kernel cannot move a Tavor.
+pub const NAMESPACES: &[Case] =
+    cases![recovery::v12_a_device_moves_to_another_network_namespace_and_back];
 
 /// For one guest with two ConnectX-5s, of which the second has no SMI.
 pub const FUNCTIONS: &[Case] = cases![
