@@ -68,7 +68,7 @@ impl Dispatcher {
     }
 
     /// Takes a packet from the wire.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn receive(&mut self, reception: Reception<'_>) {
         if let Err(reason) = self.examine(reception) {
             self.qp.count_drop(0, reason);
@@ -103,7 +103,7 @@ impl Dispatcher {
     }
 
     /// Takes a packet as far as the driver. It is copied only once it is known to go further.
-    #[inline(always)]
+    #[inline]
     fn examine(&mut self, reception: Reception<'_>) -> Result<(), Reason> {
         let Reception {
             arrival,
@@ -200,7 +200,7 @@ impl Dispatcher {
     }
 
     /// Asks the engine what a packet is for, and does that.
-    #[inline(always)]
+    #[inline]
     fn route(&mut self, packet: Packet, source: &Source, mut stage: Stage) {
         let incoming = Incoming {
             mad: packet.mad(),
@@ -386,7 +386,7 @@ impl Dispatcher {
     }
 }
 
-#[inline(always)]
+#[inline]
 fn first_mad(buffer: &[u8]) -> Result<&Mad, Reason> {
     Ok(Mad::ref_from_prefix(buffer).map_err(|_| Reason::Short)?.0)
 }

@@ -13,7 +13,7 @@ pub struct Observers(UnsafeCell<c_int>);
 
 impl Observers {
     /// Whether there are any.
-    #[inline(always)]
+    #[inline]
     pub fn any(&self) -> bool {
         // SAFETY: This is `READ_ONCE` of an aligned word, which C changes only atomically.
         unsafe { self.0.get().read_volatile() != 0 }
