@@ -15,7 +15,7 @@ override CASES := $(value CASES)
 override MINUTES := $(value MINUTES)
 export HCA STACK TOPOLOGY TESTS CASES MINUTES
 
-.PHONY: modules demo shell run test test-compat test-slow test-debug soak fuzz bench profile lint clean help
+.PHONY: modules demo shell run test test-compat test-slow test-debug test-all soak fuzz bench profile lint clean help
 .PHONY: deb install uninstall test-install doc rust-analyzer
 
 modules: ## Build build/modules/ib_core.ko and ib_umad.ko (the default)
@@ -23,9 +23,7 @@ ifeq ($(KDIR),)
 	@scripts/in-env scripts/build modules
 else
 	$(if $(refusal),$(error $(refusal)))
-	@mkdir -p $(out)/kbuild $(out)/modules
-	$(MAKE) -C $(KDIR) M=$(CURDIR) MO=$(out)/kbuild modules
-	@scripts/collect-modules $(out)/kbuild $(out)/modules
+	+@scripts/kbuild '$(KDIR)' $(out)
 
 refusal = $(shell scripts/check-kernel '$(KDIR)')
 endif
@@ -55,6 +53,9 @@ test-slow: ## Run the storms, and each limit at ten times its value
 
 test-debug: ## Run guest tests under KASAN, lockdep and kmemleak, on a kernel built for that
 	@scripts/in-env scripts/test --debug
+
+test-all: ## Run every test: each kernel, flavour and stack, the debug kernel and the packages
+	@scripts/test-all
 
 soak: ## Keep a subnet busy and break it, for 30 minutes
 	@scripts/in-env scripts/soak "$$MINUTES"
@@ -98,6 +99,8 @@ help: ## List the commands and their variables
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | awk -F '\t' '{ printf "  make %-14s %s\n", $$1, $$2 }'
 	@echo
 	@echo '  KDIR=DIR       make: use this prepared kernel build folder and the tools on PATH'
+	@echo '  KERNEL=SERIES  make, demo, shell, run, soak, test: 6.12, 7.2 or 7.3'
+	@echo '  FLAVOUR=NAME   the same: rt for PREEMPT_RT'
 	@echo '  SCRIPT=FILE    run: the script; see Documentation/jobs.md for SHARE, OUT, PACKAGES and more'
 	@echo '  HCA=MODEL      demo, shell, run, soak: tavor (the default), mlx5 or mlx4; test: only that one'
 	@echo '  STACK=NAME     demo, shell, run, test: rust (the default), c, rust-core or rust-umad'

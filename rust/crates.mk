@@ -2,29 +2,51 @@
 #
 # What Kbuild lacks for modules of several crates: dependencies between crates, and bindgen out of tree.
 
-# The objects that a module links to use the `rdma_bindings` crate, or the `rdma` crate.
-rdma-bindings-objs := rust/bindings/lib.o rust/bindings/helpers.o
-rdma-objs := $(rdma-bindings-objs) rust/proto/lib.o rust/rdma/lib.o
-
-# $(call crate,OBJECT,NAME[,NAMES OF THE CRATES IT USES])
+# $(call bare-crate,OBJECT,NAME[,NAMES OF THE CRATES IT USES])
 # Kbuild's own `modfile` would be several words for an object that several modules link.
-define crate
+define bare-crate
 crate-object-$(2) := $(obj)/$(1)
 $(obj)/$(1): private modfile = $(2)
 RUSTFLAGS_$(1) += --crate-name $(2) --emit=metadata=$(obj)/lib$(2).rmeta -L $(obj) $(addprefix --extern ,$(3))
 $(obj)/$(1): $(foreach name,$(3),$(crate-object-$(name)))
 endef
 
+# The crates that the newest kernel gives to every crate, and that we have to supply on this one.
+standard-crates :=
+include $(src)/rust/compat/compat.mk
+$(eval $(call bare-crate,rust/proto/lib.o,mad_proto,$(standard-crates)))
+$(eval $(call bare-crate,rust/bindings/lib.o,rdma_bindings,$(standard-crates)))
+$(eval $(call bare-crate,rust/compat/lib.o,compat,rdma_bindings $(standard-crates)))
+
+# $(call crate,OBJECT,NAME[,NAMES OF THE CRATES IT USES]): a crate that sees rust/compat as `kernel`.
+define crate
+$(call bare-crate,$(1),$(2),$(3) $(standard-crates))
+RUSTFLAGS_$(1) += --extern kernel=$(obj)/libcompat.rmeta $(compat-rustflags)
+$(obj)/$(1): $(crate-object-compat)
+endef
+
+# The objects that a module links to use the `rdma_bindings` crate, or the `rdma` crate.
+rdma-bindings-objs := rust/bindings/lib.o rust/bindings/helpers.o $(compat-objs)
+rdma-objs := $(rdma-bindings-objs) rust/proto/lib.o rust/rdma/lib.o
+
 # Clang knows few of GCC's code generation flags. These are the ones that decide types and layouts.
 bindgen-c-flags = $(NOSTDINC_FLAGS) $(LINUXINCLUDE) -Wp,-MMD,$(depfile) \
 	$(filter -D% -I% -std=% -m64 -mfentry -fms-extensions -fshort-wchar -funsigned-char -fcf-protection=%, \
 		$(KBUILD_CPPFLAGS) $(KBUILD_CFLAGS) $(ccflags-y)) \
-	-DMODULE -DKBUILD_MODNAME='"rdma"' -D__BINDGEN__ -fno-builtin -w
+	$(if $(CONFIG_ARM64),--target=aarch64-linux-gnu) -DMODULE -DKBUILD_MODNAME='"rdma"' -D__BINDGEN__ -fno-builtin -w
+
+# Zero is valid for each structure and union, since bindgen makes enums integers and function pointers optional.
+ifneq ($(call kernel-has-crate,pin_init),)
+bindgen-zeroable := $(foreach kind,struct union,--with-derive-custom-$(kind) '.*=pin_init::MaybeZeroable')
+make-zeroable = 's/pub struct __BindgenOpaqueArray[0-9]* *< *T *> *\( *pub T *\) *;/$(pound)[derive(Zeroable)] &/'
+else
+make-zeroable = -z 's/(($(pound) *\[[^]]*\]\s*)*)pub (struct|union) (\w+) *\{/unsafe impl Zeroable for \4 {}\n&/g'
+endif
 
 quiet_cmd_rdma_bindgen = BINDGEN $@
-      cmd_rdma_bindgen = $(BINDGEN) $< -o $@ --rust-target 1.85 \
+      cmd_rdma_bindgen = $(BINDGEN) $< -o $@ --rust-target 1.85 $(bindgen-zeroable) \
 	$(shell grep -hEv '^$(pound)|^$$' $(src)/rust/bindings/bindgen_parameters) -- $(bindgen-c-flags); \
-	sed -Ei 's/pub struct __BindgenOpaqueArray[0-9]* *< *T *> *\( *pub T *\) *;/$(pound)[derive(Zeroable)] &/' $@
+	sed -Ei $(make-zeroable) $@
 
 rdma-generated := $(obj)/rust/bindings/generated.rs
 targets += rust/bindings/generated.rs

@@ -7,6 +7,10 @@ HOME=${HOME:-~} # A service that runs apt, and so DKMS, may have none.
 CACHE=${IB_MAD_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/ib-mad-rs}
 export TOP CACHE
 
+# The kernel series that the modules support, oldest first.
+# shellcheck disable=SC2034
+SERIES=(6.12 7.2 7.3)
+
 die() {
 	echo "ib-mad-rs: $*" >&2
 	exit 1
@@ -14,6 +18,11 @@ die() {
 
 # Prints a path from a make variable, in which the user's shell may have left a "~".
 untilde() { printf '%s\n' "${1/#\~\//"$HOME"/}"; }
+
+# The options of a .config, but for the C compiler's name and those that Debian leaves out of /boot/config.
+kernel_options() {
+	grep ^CONFIG_ "$1" | grep -vE '^CONFIG_(CC_VERSION_TEXT|BUILD_SALT|MODULE_SIG_(ALL|KEY)|SYSTEM_TRUSTED_KEYS)='
+}
 
 # step TITLE COMMAND...: runs a long command, showing the time taken so far, and its output only if it fails.
 step() {
@@ -33,4 +42,14 @@ step() {
 	fi
 	rm -f "$log"
 	return "$status"
+}
+
+# In the build environment: gets the kernel that KERNEL, ARCH and FLAVOUR name. Sets $kernel to its folder, $built to the
+# folder of our build for it, and $kbuild to the command that builds there.
+# shellcheck disable=SC2034
+use_kernel() {
+	"$TOP/scripts/env/kernel" >/dev/null
+	{ read -r kernel && read -r built; } < <("$TOP/scripts/env/kernel" --where)
+	unset ARCH # The kernel's make has other names for it.
+	kbuild=(make -j"$(nproc)" KDIR="$kernel/build" BUILD="$built")
 }

@@ -5,6 +5,10 @@ obj-m += tests/ib_loopback.o
 tests/ib_loopback-y := tests/loopback/loopback.o tests/loopback/helpers.o $(rdma-bindings-objs)
 $(eval $(call crate,tests/loopback/loopback.o,ib_loopback,rdma_bindings))
 
+obj-m += tests/ib_mad_compat.o
+tests/ib_mad_compat-y := tests/compat/lib.o tests/compat/helpers.o $(rdma-bindings-objs)
+$(eval $(call crate,tests/compat/lib.o,ib_mad_compat,rdma_bindings))
+
 obj-m += tests/ib_mad_kagent.o
 tests/ib_mad_kagent-y := $(addprefix tests/kagent/,main.o send.o event.o churn.o)
 

@@ -13,4 +13,5 @@
 /* For struct ib_client_nl_info, which only ib_core's private header defines. */
 #include "core_priv.h"
 
+#include "../compat/helpers.h"
 #include "helpers.h"

@@ -86,7 +86,7 @@ HELPER(u64, cgroup_id, (void), return 0)
 #ifdef CONFIG_MEMCG
 HELPER(void *, memcg_get, (void),
        struct mem_cgroup *memcg = get_mem_cgroup_from_mm(current->mm);
-       return mem_cgroup_is_root(memcg) ? NULL : memcg)
+       return memcg && parent_mem_cgroup(memcg) ? memcg : NULL)
 HELPER(bool, memcg_has_room, (void *memcg, size_t bytes),
        for (struct mem_cgroup *at = memcg; at; at = parent_mem_cgroup(at))
 		if (page_counter_read(&at->memory) + bytes / PAGE_SIZE >
@@ -118,6 +118,12 @@ HELPER(void, put_net, (struct net *net), if (net) put_net(net))
 HELPER(void, ratelimit_init, (struct ratelimit_state *state), ratelimit_default_init(state))
 HELPER(bool, ratelimit, (struct ratelimit_state *state), return ___ratelimit(state, "ib_mad"))
 HELPER(u64, random, (void), return get_random_u64())
+
+/* Members that only some series put in anonymous unions */
+HELPER(void, set_show, (struct device_attribute *attr, ssize_t (*show)(struct device *, struct device_attribute *, char *)),
+       attr->show = show)
+HELPER(void, set_attrs, (struct attribute_group *group, struct attribute **attrs), group->attrs = attrs)
+HELPER(void *, inode_cdev, (struct inode *inode), return inode->i_cdev)
 
 /* The caller's module depends on ib_core, which keeps the table in place without this reference. */
 HELPER(const struct ib_mad_ext_ops *, mad_ext, (void),

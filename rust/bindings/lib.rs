@@ -19,12 +19,12 @@
 )]
 
 pub use kernel::bindings::{
-    attribute, attribute_group, cdev, class, completion, delayed_work, device, file, inode,
-    kmem_cache, kobject, list_head, mm_struct, module, mutex, net, page, rw_semaphore, scatterlist,
-    sg_table, spinlock, spinlock_t, task_struct, timer_list, vm_area_struct, work_struct,
-    workqueue_struct, xarray,
+    attribute, attribute_group, class, completion, delayed_work, device, device_attribute, file,
+    file_operations, inode, kmem_cache, kobject, list_head, mm_struct, module, mutex, net, page,
+    rw_semaphore, scatterlist, sg_table, spinlock, spinlock_t, task_struct, timer_list,
+    vm_area_struct, work_struct, workqueue_struct, xarray,
 };
-use pin_init::{MaybeZeroable, Zeroable};
+use pin_init::Zeroable;
 
 // SAFETY: The type only wraps `Storage`, for which zero is valid.
 unsafe impl<Storage: Zeroable> Zeroable for __BindgenBitfieldUnit<Storage> {}

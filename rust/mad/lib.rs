@@ -31,6 +31,8 @@ mod stray;
 mod subscription;
 mod worker;
 
+#[allow(unused_imports)]
+use abi::IbCore as LocalModule;
 use kernel::prelude::*;
 use rdma::os::memory::Kmalloc;
 use rdma_bindings as sys;

@@ -188,7 +188,7 @@ impl OpenQp {
         let qp = MadQp::new(QueuePair::new(pd, kind, depths)?)?;
         let worker = Worker::new(qp.clone())?;
         let mut this = Self {
-            agents: Owner::new::<Error>(Ok(qp.clone()))?,
+            agents: Owner::of(qp.clone())?,
             thread: None,
         };
         this.admit_agents()?;

@@ -71,8 +71,8 @@ impl<T: Client> Slot<T> {
     pub const fn new() -> Self {
         Self {
             taken: AtomicFlag::new(false),
-            client: Opaque::zeroed(),
-            alias: Opaque::zeroed(),
+            client: pin_init::zeroed(),
+            alias: pin_init::zeroed(),
             context: UnsafeCell::new(None),
         }
     }
@@ -130,7 +130,7 @@ impl<T: Client> Registration<T> {
             let context = unsafe { &*slot.context.get() }.as_ref().ok_or(ENODEV)?;
             // SAFETY: The owner is dropped before `remove` returns, or before this fails.
             let device = unsafe { Device::new(NonNull::new(raw).ok_or(ENODEV)?) };
-            let device = Owner::new::<Error>(Ok(device))?;
+            let device = Owner::of(device)?;
             let added = Added {
                 client: T::add(context, &device)?,
                 _device: device,

@@ -42,7 +42,7 @@ impl Lease<Device> {
     ///
     /// The result must be dropped before the driver has finished unregistering the device.
     pub unsafe fn detach(&self) -> Result<Owner<Device>> {
-        Owner::new::<Error>(Ok(Device(self.0)))
+        Owner::of(Device(self.0))
     }
 
     /// The number that netlink knows the device by.

@@ -115,7 +115,7 @@ impl Drop for Attachment {
         self.seat.remove();
         let mut open = self.files.lock();
         open.port = None;
-        let files = core::mem::take(&mut open.files);
+        let files = core::mem::replace(&mut open.files, KVVec::new());
         drop(open);
         files.iter().for_each(|file| file.shut());
     }

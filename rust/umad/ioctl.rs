@@ -131,7 +131,7 @@ impl UmadFile {
         };
         let registered = Agent::register(port, &registration, postman).and_then(|agent| {
             let registered = Registered {
-                agent: Owner::new::<Error>(Ok(agent))?,
+                agent: Owner::of(agent)?,
                 handles: AhCache::default(),
                 has_rmpp: registration.rmpp_version != 0 && !registration.raw_rmpp,
                 _charges: charges,

@@ -190,7 +190,7 @@ struct WatchedPort {
 
 impl WatchedPort {
     fn new(port: &Port) -> Result<Self> {
-        let scanner = Work::new(Scanner {
+        let scanner = Work::new::<core::convert::Infallible>(Scanner {
             requester: Requester::new(port, NAME)?,
             follow_up: Atomic::new(FOLLOW_UPS.len()),
         });

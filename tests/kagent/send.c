@@ -8,6 +8,10 @@
 
 #include "agent.h"
 
+#ifndef timer_container_of /* The series before the timer functions were renamed */
+#define timer_destroy_on_stack destroy_timer_on_stack
+#endif
+
 struct call {
 	struct kagent *agent;
 	int (*fn)(struct call *call);

@@ -265,9 +265,7 @@ fn describe(device: &mut ib::ib_device, shape: &Shape, guid: u64) {
     device.local_dma_lkey = LOCAL_DMA_LKEY;
 
     let ops = &mut device.ops;
-    ops.owner = kernel::module::this_module::<crate::LocalModule>()
-        .as_ptr()
-        .cast();
+    ops.owner = kernel::own_module().as_ptr().cast();
     ops.query_device = Some(query_device);
     ops.get_port_immutable = Some(get_port_immutable);
     ops.query_port = Some(query_port);
@@ -300,9 +298,12 @@ unsafe extern "C" fn query_device(
     // SAFETY: ib_core passes zeroed attributes to fill in.
     let attr = unsafe { &mut *attr };
     attr.kernel_cap_flags = ib::IBK_LOCAL_DMA_LKEY.into();
-    attr.max_qp_wr = MAX_QUEUE;
-    attr.max_cqe = MAX_QUEUE;
-    attr.max_send_sge = MAX_SGE as u32;
+    #[allow(clippy::as_underscore)] // Older series have signed fields.
+    {
+        attr.max_qp_wr = MAX_QUEUE as _;
+        attr.max_cqe = MAX_QUEUE as _;
+        attr.max_send_sge = MAX_SGE as _;
+    }
     attr.max_recv_sge = 1;
     attr.max_pkeys = PKEYS as u16;
     0

@@ -10,7 +10,11 @@ bool loopback_can_sleep(void);
 
 struct ib_device *loopback_alloc_device(size_t size)
 {
+#ifdef ib_alloc_device_with_net
 	return _ib_alloc_device(size, &init_net);
+#else
+	return _ib_alloc_device(size);
+#endif
 }
 
 /*

@@ -38,17 +38,15 @@ module! {
     license: "GPL",
 }
 
-#[pin_data]
 struct Loopback {
-    #[pin]
-    _control: MiscDeviceRegistration<Control>,
+    _control: Pin<KBox<MiscDeviceRegistration<Control>>>,
 }
 
-impl kernel::InPlaceModule for Loopback {
-    fn init(_: &'static ThisModule) -> impl PinInit<Self, Error> {
-        try_pin_init!(Self {
-            _control <- MiscDeviceRegistration::register(MiscDeviceOptions { name: c"ib_loopback" }),
-        })
+impl kernel::Module for Loopback {
+    fn init(_: &'static ThisModule) -> Result<Self> {
+        let name = c"ib_loopback";
+        let control = MiscDeviceRegistration::register(MiscDeviceOptions { name });
+        KBox::pin_init(control, GFP_KERNEL).map(|_control| Self { _control })
     }
 }
 

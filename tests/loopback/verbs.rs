@@ -43,7 +43,8 @@ pub(crate) fn install(ops: &mut ib::ib_device_ops) {
     ops.req_notify_cq = Some(work::req_notify_cq);
     // ib_core offers a device to its clients only if these exist.
     ops.get_dma_mr = Some(get_dma_mr);
-    ops.reg_user_mr = Some(reg_user_mr);
+    // SAFETY: Its arguments differ between series. `get_dma_mr` reads none, and has the same result.
+    ops.reg_user_mr = unsafe { core::mem::transmute_copy(&ops.get_dma_mr) };
     ops.dereg_mr = Some(dereg_mr);
     // And it moves one to another network namespace only if this does.
     ops.disassociate_ucontext = Some(disassociate_ucontext);
@@ -270,21 +271,6 @@ unsafe extern "C" fn destroy_cq(cq: *mut ib::ib_cq, _: *mut ib::ib_udata) -> c_i
 ///
 /// The arguments are what ib_core promises to `get_dma_mr`.
 unsafe extern "C" fn get_dma_mr(_: *mut ib::ib_pd, _: c_int) -> *mut ib::ib_mr {
-    EOPNOTSUPP.to_ptr()
-}
-
-/// # Safety
-///
-/// The arguments are what ib_core promises to `reg_user_mr`.
-unsafe extern "C" fn reg_user_mr(
-    _: *mut ib::ib_pd,
-    _: u64,
-    _: u64,
-    _: u64,
-    _: c_int,
-    _: *mut ib::ib_dmah,
-    _: *mut ib::ib_udata,
-) -> *mut ib::ib_mr {
     EOPNOTSUPP.to_ptr()
 }
 

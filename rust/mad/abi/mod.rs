@@ -23,7 +23,7 @@ use crate::{
     ctl::{self, capture::Taps},
     port::Layer,
 };
-use kernel::{bindings, error::from_result, prelude::*, types::Opaque};
+use kernel::{error::from_result, prelude::*};
 use rdma::{client::Registration, verbs::Depths};
 
 kernel::sync::global_lock! {
@@ -37,19 +37,15 @@ kernel::sync::global_lock! {
 }
 
 /// The module that this crate is linked into, whose own description is in C.
+#[allow(dead_code)] // Only the newest `#[vtable]` asks for it.
 pub(crate) enum IbCore {}
 
 impl kernel::ModuleMetadata for IbCore {
     const NAME: &'static CStr = c"ib_core";
-    const THIS_MODULE: ThisModule = {
-        // SAFETY: `modpost` defines the symbol as this module.
-        unsafe { ThisModule::from_ptr(__this_module.get()) }
-    };
+    const THIS_MODULE: ThisModule = kernel::own_module();
 }
 
 extern "C" {
-    #[allow(improper_ctypes)]
-    static __this_module: Opaque<bindings::module>;
     static mut ib_mad_send_queue_size: c_int;
     static mut ib_mad_recv_queue_size: c_int;
 }

@@ -9,7 +9,7 @@ pub(crate) mod capture;
 mod list;
 mod ring;
 
-use crate::{abi::IbCore, qp::MadQp, sys};
+use crate::{qp::MadQp, sys};
 use capture::Tap;
 use kernel::{
     fs::File,
@@ -46,7 +46,6 @@ impl ControlFile {
 #[vtable]
 impl Operations for ControlFile {
     type Node = ();
-    type OwnerModule = IbCore;
 
     fn open(_node: &Arc<()>, _may_block: bool) -> Result<Arc<Self>> {
         let file = pin_init!(Self { tap <- new_mutex!(None) });

@@ -80,8 +80,11 @@ impl Class {
         let [ibdev, port] = &mut t.device;
         t.abi_version = abi_version;
         t.version.show = Some(Self::show_version);
-        ibdev.__bindgen_anon_1.show = Some(Identity::show::<true>);
-        port.__bindgen_anon_1.show = Some(Identity::show::<false>);
+        // SAFETY: The attributes are valid, and not yet registered.
+        unsafe {
+            sys::rdma_helper_set_show(ibdev, Some(Identity::show::<true>));
+            sys::rdma_helper_set_show(port, Some(Identity::show::<false>));
+        }
         let name_it = |attribute: &mut bindings::attribute, name: &'static CStr| {
             (attribute.name, attribute.mode) = (name.as_char_ptr(), 0o444);
             // SAFETY: The attribute is valid, and not yet registered.
@@ -97,7 +100,8 @@ impl Class {
         for ((group, list), groups) in
             (t.groups.iter_mut().zip(&mut t.lists)).zip(&mut t.group_lists)
         {
-            group.__bindgen_anon_2.attrs = list.as_mut_ptr();
+            // SAFETY: The group is valid, and not yet registered.
+            unsafe { sys::rdma_helper_set_attrs(group, list.as_mut_ptr()) };
             *groups = [group, null()];
         }
         let [of_class, of_devices] = &mut t.group_lists;
@@ -267,7 +271,7 @@ impl<T: Operations> Node<T> {
     unsafe extern "C" fn open(inode: *mut bindings::inode, file: *mut bindings::file) -> c_int {
         // SAFETY: Only a body's cdev has these operations, and the VFS holds a reference to it.
         unsafe {
-            let cdev = Opaque::cast_from((*inode).__bindgen_anon_5.i_cdev);
+            let cdev = sys::rdma_helper_inode_cdev(inode).cast::<Opaque<bindings::cdev>>();
             Vtable::<T>::open(&(*container_of!(cdev, Body<T>, cdev)).shared, inode, file)
         }
     }

@@ -87,7 +87,7 @@ macro_rules! only_if {
 impl<T: Operations> Vtable<T> {
     /// Every operation but `open`, which has to find its node.
     pub(super) const WITHOUT_OPEN: bindings::file_operations = bindings::file_operations {
-        owner: kernel::module::this_module::<T::OwnerModule>().as_ptr(),
+        owner: kernel::own_module().as_ptr(),
         release: Some(Self::release),
         read: only_if!(T::HAS_READ, Self::read),
         write: only_if!(T::HAS_WRITE, Self::write),

@@ -60,6 +60,11 @@ impl<T> Owner<T> {
         Ok(Self(ManuallyDrop::new(Lease(shared.into()))))
     }
 
+    /// Allocates a value that is already made.
+    pub fn of(value: T) -> Result<Self> {
+        Self::new::<core::convert::Infallible>(value)
+    }
+
     /// Gives up the owner for a pointer to the value.
     pub fn into_raw(self) -> *const T {
         ManuallyDrop::new(self).0.as_ptr()

@@ -67,7 +67,8 @@ impl<T: Numbers> Folder<T> {
         pointers.push(null_mut(), GFP_KERNEL)?;
         let mut group = KBox::new(pin_init::zeroed::<bindings::attribute_group>(), GFP_KERNEL)?;
         group.name = name.as_char_ptr();
-        group.__bindgen_anon_2.attrs = pointers.as_mut_ptr();
+        // SAFETY: The group is valid, and not yet registered.
+        unsafe { sys::rdma_helper_set_attrs(&raw mut *group, pointers.as_mut_ptr()) };
         let groups = &mut [&raw const *group, null()];
         // SAFETY: The port is alive, and the group stays in place until it is unregistered.
         to_result(unsafe {

@@ -64,7 +64,10 @@ impl Subscriber {
             notices,
             ..Registration::new(Qp::Gsi, name.to_bytes())
         };
-        let ear = Ear(KBox::new(hear, GFP_KERNEL)?);
+        let hear = KBox::into_raw(KBox::new(hear, GFP_KERNEL)?);
+        let hear: *mut (dyn Fn(Heard<'_>) + Send + Sync) = hear;
+        // SAFETY: The pointer has just come from a `KBox`, which not every kernel lets coerce.
+        let ear = Ear(unsafe { KBox::from_raw(hear) });
         Agent::register(port, &registration, ear).map(|_agent| Self { _agent })
     }
 }

@@ -293,7 +293,7 @@ impl SendQueue {
     /// `receives` must be of the same QP. Otherwise that QP lives on, and keeps its packets.
     pub fn close(mut self, receives: ReceiveQueue) -> impl Iterator<Item = SendDone> {
         let packets = match Arc::ptr_eq(&self.hardware, &receives.hardware) {
-            true => core::mem::take(&mut self.packets),
+            true => core::mem::replace(&mut self.packets, KVVec::new()),
             false => KVVec::new(),
         };
         drop((self, receives));

@@ -21,6 +21,7 @@ mod batches;
 mod buffers;
 mod capture;
 mod cgroups;
+mod compat;
 mod datagrams;
 mod directed;
 mod drivers;
@@ -69,6 +70,7 @@ const GROUPS: &[(&str, Cases)] = &[
     ("batches", batches::CASES),
     ("buffers", buffers::CASES),
     ("capture", capture::CASES),
+    ("compat", compat::CASES),
     ("datagrams", datagrams::CASES),
     ("directed", directed::CASES),
     ("drivers", drivers::CASES),

@@ -2,9 +2,9 @@
 
 //! What a guest is made of, and the QEMU command for it.
 
-use crate::{ensure, Context, Guest, Result, Stack};
+use crate::{ensure, kernel::Kernel, Guest, Result, Stack};
 use std::{
-    env, fs,
+    env,
     path::{Path, PathBuf},
     process::Command,
 };
@@ -45,11 +45,10 @@ pub struct Config {
 }
 
 impl Config {
-    /// The stock kernel on one CPU, with the stack that `STACK` names. With `KERNEL=debug`, the
-    /// debug kernel on two.
+    /// The stock kernel that `KERNEL`, `ARCH` and `FLAVOUR` name, on one CPU, with the stack that
+    /// `STACK` names. With `KERNEL=debug`, the debug kernel on two.
     pub fn new(name: &str) -> Result<Self> {
-        let release = fs::read_to_string("/opt/kernel/release")
-            .context("there is no guest kernel here: run this through scripts/in-env")?;
+        let (kernel, is_debug) = (Kernel::from_env()?, Kernel::is_debug());
         let accel = env::var("ACCEL").ok().filter(|accel| !accel.is_empty());
         let stock = Self {
             name: name.into(),
@@ -59,16 +58,16 @@ impl Config {
             memory: 1024,
             accel: accel.unwrap_or(ONE_THREAD.into()),
             root: "/".into(),
-            kernel: "/opt/kernel/vmlinuz".into(),
-            kernel_modules: Path::new("/usr/lib/modules").join(release.trim()),
-            our_modules: "/src/build/modules".into(),
+            kernel: kernel.folder.join("vmlinuz"),
+            kernel_modules: kernel.folder.join("modules"),
+            our_modules: kernel.built.join("modules"),
             kernel_args: Vec::new(),
             qemu_args: Vec::new(),
             tavors: Vec::new(),
         };
-        Ok(match env::var("KERNEL").as_deref() {
-            Ok("debug") => stock.on_debug_kernel().with_steady_clock(),
-            _ => stock,
+        Ok(match is_debug {
+            true => stock.on_debug_kernel().with_steady_clock(),
+            false => stock,
         })
     }
 
@@ -78,9 +77,6 @@ impl Config {
             cpus: 2,
             // Tables for hotplug slots take the kernel many seconds to read.
             qemu_args: vec!["-global".into(), NO_ACPI_HOTPLUG.into()],
-            kernel: "/opt/kernel/debug/vmlinuz".into(),
-            kernel_modules: "/opt/kernel/debug/modules".into(),
-            our_modules: "/src/build/debug/modules".into(),
             kernel_args: vec!["kmemleak=on".into()],
             ..self
         }

@@ -14,6 +14,7 @@
 mod config;
 mod console;
 mod guest;
+mod kernel;
 mod libtest;
 mod runner;
 mod stack;

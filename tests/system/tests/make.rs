@@ -12,6 +12,10 @@ const CONFIG: &str = "include/config/auto.conf";
 const VERSION: &str = "include/generated/uapi/linux/version.h";
 const SOURCE: &str = "source/drivers/infiniband/core/device.c";
 const METADATA: &str = "rust/libkernel.rmeta";
+const SYMBOL: &str =
+    "0x00000e12\tib_modify_mad\tdrivers/infiniband/core/ib_core\tEXPORT_SYMBOL\t\n";
+const KBUILD: &str = "modules:\n\t@echo reached Kbuild; touch $(MO)/modules.order; \
+    cp built.symvers $(MO)/Module.symvers\n";
 
 fn version(major: u32, minor: u32) -> String {
     format!("#define LINUX_VERSION_MAJOR {major}\n#define LINUX_VERSION_PATCHLEVEL {minor}\n")
@@ -25,7 +29,7 @@ fn version_line(compiler: &str) -> String {
 
 fn config() -> String {
     format!(
-        "CONFIG_RUST=y\nCONFIG_INFINIBAND=m\n\
+        "CONFIG_X86_64=y\nCONFIG_RUST=y\nCONFIG_INFINIBAND=m\n\
          CONFIG_CC_VERSION_TEXT={}\nCONFIG_RUSTC_VERSION_TEXT={}\n",
         version_line("gcc"),
         version_line("rustc")
@@ -34,18 +38,21 @@ fn config() -> String {
 
 /// Runs make on a kernel folder that is good but for one file, which is changed or missing.
 fn make_with(changed: &str, text: Option<&str>) -> Output {
+    make_on((7, 3), changed, text)
+}
+
+fn make_on((major, minor): (u32, u32), changed: &str, text: Option<&str>) -> Output {
     let kernel = tempfile::tempdir().unwrap();
     let config = config();
     let good = [
         (CONFIG, &*config),
-        (VERSION, &version(7, 3)),
+        (VERSION, &version(major, minor)),
         (SOURCE, ""),
         (METADATA, ""),
-        ("Module.symvers", ""),
-        (
-            "Makefile",
-            "modules:\n\t@echo reached Kbuild; touch $(MO)/modules.order\n",
-        ),
+        ("Module.symvers", SYMBOL),
+        ("built.symvers", SYMBOL),
+        ("scripts/Makefile.build", "srcroot"),
+        ("Makefile", KBUILD),
     ];
     for (name, usual) in good {
         if let Some(text) = if name == changed { text } else { Some(usual) } {
@@ -64,7 +71,10 @@ fn make_with(changed: &str, text: Option<&str>) -> Output {
 }
 
 fn assert_refused(changed: &str, text: Option<&str>, cause: &str) {
-    let output = make_with(changed, text);
+    assert_refusal(make_with(changed, text), cause);
+}
+
+fn assert_refusal(output: Output, cause: &str) {
     let message = String::from_utf8(output.stderr).unwrap();
     assert!(!output.status.success() && output.stdout.is_empty());
     assert_eq!(message.lines().count(), 1, "{message}");
@@ -80,18 +90,16 @@ fn a_good_kernel_is_built_against() {
 
 #[test]
 fn a_kernel_without_rust_is_refused() {
-    assert_refused(CONFIG, Some("CONFIG_INFINIBAND=m\n"), "CONFIG_RUST=y");
+    let config = config().replace("CONFIG_RUST=y\n", "");
+    assert_refused(CONFIG, Some(&config), "needs CONFIG_RUST=y");
     assert_refused(METADATA, None, "lacks its Rust metadata");
 }
 
 #[test]
 fn a_kernel_without_ib_core_as_a_module_is_refused() {
-    assert_refused(
-        CONFIG,
-        Some("CONFIG_RUST=y\nCONFIG_INFINIBAND=y\n"),
-        "built in",
-    );
-    assert_refused(CONFIG, Some("CONFIG_RUST=y\n"), "no InfiniBand support");
+    for (option, cause) in [("BAND=y", "built in"), ("BAND=n", "no InfiniBand support")] {
+        assert_refused(CONFIG, Some(&config().replace("BAND=m", option)), cause);
+    }
 }
 
 #[test]
@@ -101,7 +109,7 @@ fn a_kernel_without_sources_is_refused() {
 
 #[test]
 fn another_version_is_refused() {
-    for (major, minor) in [(6, 3), (7, 2), (7, 30)] {
+    for (major, minor) in [(6, 3), (6, 1), (7, 1), (7, 30)] {
         let cause = format!("is Linux {major}.{minor}, and");
         assert_refused(VERSION, Some(&version(major, minor)), &cause);
     }
@@ -114,9 +122,32 @@ fn an_unprepared_folder_is_refused() {
 }
 
 #[test]
-fn a_kernel_with_symbol_versions_is_refused() {
-    let config = config() + "CONFIG_MODVERSIONS=y\n";
-    assert_refused(CONFIG, Some(&config), "CONFIG_MODVERSIONS=y");
+fn another_architecture_is_refused() {
+    let config = config().replace("X86_64", "PPC64");
+    assert_refused(CONFIG, Some(&config), "neither x86-64 nor");
+}
+
+#[test]
+fn a_missing_symbol_or_another_crc_fails_the_build() {
+    for built in [String::new(), SYMBOL.replace("e12", "e13")] {
+        let output = make_with("built.symvers", Some(&built));
+        let message = String::from_utf8_lossy(&output.stderr);
+        assert!(!output.status.success());
+        assert!(message.contains("such as ib_modify_mad,"), "{message}");
+    }
+}
+
+#[test]
+fn a_kernel_that_cannot_take_the_crates_is_refused() {
+    for (option, cause) in [
+        ("RANDSTRUCT", "CONFIG_RANDSTRUCT=y"),
+        ("CFI_CLANG", "CONFIG_CFI_CLANG=y"),
+        ("KASAN", "CONFIG_KASAN=y"),
+        ("OBJTOOL", "CONFIG_X86_KERNEL_IBT=y"),
+    ] {
+        let config = config().replace("CONFIG_RUST=", &format!("CONFIG_{option}="));
+        assert_refusal(make_on((6, 12), CONFIG, Some(&config)), cause);
+    }
 }
 
 #[test]

@@ -1,0 +1,407 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One check for each item, written against the newest kernel crate.
+
+use kernel::{
+    alloc::{AllocError, VVec},
+    bindings,
+    bitmap::BitmapVec,
+    device::Device,
+    fs::{file::flags::O_NONBLOCK, File},
+    prelude::*,
+    str::CString,
+    sync::{
+        atomic::{Acquire, Atomic, AtomicFlag, Full, Relaxed, Release},
+        new_spinlock_irq,
+        poll::{PollCondVarBox, PollTable},
+        Arc, Completion, Refcount, SetOnce,
+    },
+    task::Task,
+    time::{delay::fsleep, Delta},
+    types::Opaque,
+};
+
+#[allow(improper_ctypes)]
+unsafe extern "C" {
+    safe fn test_interrupts_are_off() -> bool;
+    safe fn test_poll_table() -> *mut bindings::poll_table;
+    safe fn test_poll_events() -> u32;
+}
+
+kernel::sync::global_lock! {
+    // SAFETY: The module's `init` initialises it.
+    pub(crate) unsafe(uninit) static COUNT: SpinLockIrq<u32> = 7;
+}
+
+/// With `PREEMPT_RT` a spinlock sleeps, and leaves interrupts on.
+const LOCKS_STOP_INTERRUPTS: bool = !cfg!(CONFIG_PREEMPT_RT);
+
+pub(crate) enum Failure {
+    Line(u32),
+    Error(Error),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+impl From<AllocError> for Failure {
+    fn from(_: AllocError) -> Self {
+        Self::Error(ENOMEM)
+    }
+}
+
+type Outcome = Result<(), Failure>;
+
+macro_rules! check {
+    ($($condition:expr),+ $(,)?) => {{
+        $(
+            let holds: bool = $condition;
+            if !holds {
+                return Err(Failure::Line(line!()));
+            }
+        )+
+    }};
+}
+
+/// Runs a check. Some give a number, for the caller to judge.
+pub(crate) fn run(name: &[u8], open: &File, device: &Device) -> Result<u64, Failure> {
+    match name {
+        b"arc" => arc(),
+        b"atomics" => atomics(),
+        b"bitmap" => bitmap(),
+        b"boxes" => boxes(),
+        b"completion" => completion(),
+        b"constants" => constants(),
+        b"container_of" => container_of(),
+        b"delta" => delta(),
+        b"file" => file(open),
+        b"global_lock" => global_lock(),
+        b"module" => module(),
+        b"opaque" => opaque(),
+        b"poll" => poll(open),
+        b"printing" => printing(device),
+        b"real_time" => return Ok(real_time() as u64),
+        b"refcount" => refcount(),
+        b"set_once" => set_once(),
+        b"spinlock_irq" => spinlock_irq(),
+        b"strings" => strings(),
+        b"task" => return task(),
+        b"vec_drain" => vec_drain(),
+        b"vec_edits" => vec_edits(),
+        b"vec_zeroed" => vec_zeroed(),
+        b"vmalloc" => vmalloc(),
+        _ => Err(ENOENT.into()),
+    }
+    .map(|()| 0)
+}
+
+/// Counts its drops.
+struct Counted<'a>(u32, &'a Atomic<u32>);
+
+impl Drop for Counted<'_> {
+    fn drop(&mut self) {
+        self.1.add(1, Relaxed);
+    }
+}
+
+fn numbered(len: u32, drops: &Atomic<u32>) -> Result<KVec<Counted<'_>>> {
+    let mut all = KVec::new();
+    (0..len).try_for_each(|number| all.push(Counted(number, drops), GFP_KERNEL))?;
+    Ok(all)
+}
+
+fn holds(all: &[Counted<'_>], numbers: &[u32]) -> bool {
+    all.iter().map(|item| &item.0).eq(numbers)
+}
+
+fn real_time() -> i64 {
+    // SAFETY: The clock may be read in any context.
+    unsafe { bindings::ktime_get_real() }
+}
+
+fn arc() -> Outcome {
+    let drops = Atomic::new(0);
+    let shared = Arc::new(Counted(1, &drops), GFP_KERNEL)?;
+    check!(
+        core::ptr::eq(Arc::as_ptr(&shared), &*shared),
+        drops.load(Relaxed) == 0
+    );
+    drop(shared);
+    check!(drops.load(Relaxed) == 1);
+    Ok(())
+}
+
+fn atomics() -> Outcome {
+    let number = Atomic::new(u32::MAX);
+    check!(
+        number.fetch_add(2, Full) == u32::MAX,
+        number.load(Acquire) == 1
+    );
+    check!(number.fetch_sub(1, Relaxed) == 1, number.xchg(5, Full) == 0);
+    check!(
+        number.cmpxchg(4, 9, Acquire) == Err(5),
+        number.cmpxchg(5, 9, Release) == Ok(5)
+    );
+    number.add(1, Relaxed);
+    check!(number.load(Relaxed) == 10);
+    let (wide, flag) = (Atomic::new(0u64), AtomicFlag::new(false));
+    wide.store(1 << 40, Release);
+    check!(
+        wide.load(Relaxed) == 1 << 40,
+        !flag.xchg(true, Acquire),
+        flag.load(Relaxed)
+    );
+    let pointer = Atomic::new(core::ptr::null_mut::<u32>());
+    check!(pointer.xchg(number.as_ptr(), Relaxed).is_null());
+    check!(pointer.load(Relaxed) == number.as_ptr());
+    Ok(())
+}
+
+fn bitmap() -> Outcome {
+    let mut bits = BitmapVec::new(70, GFP_KERNEL)?;
+    for index in 0..70 {
+        check!(bits.next_zero_bit(0) == Some(index));
+        bits.set_bit(index);
+    }
+    check!(bits.next_zero_bit(0).is_none());
+    bits.clear_bit(65);
+    check!(
+        bits.next_zero_bit(0) == Some(65),
+        bits.next_zero_bit(66).is_none()
+    );
+    Ok(())
+}
+
+fn boxes() -> Outcome {
+    drop(KBox::new([0xffu8; 200], GFP_KERNEL)?);
+    let zeros = KBox::<[u8; 200]>::zeroed(GFP_KERNEL)?;
+    let address = zeros.as_ptr();
+    check!(
+        *zeros == [0; 200],
+        KBox::into_pin(zeros).as_ptr() == address
+    );
+    Ok(())
+}
+
+fn completion() -> Outcome {
+    let event = Arc::pin_init(Completion::new(), GFP_KERNEL)?;
+    let flag = Arc::new(AtomicFlag::new(false), GFP_KERNEL)?;
+    let theirs = (event.clone(), flag.clone());
+    kernel::workqueue::system_long().try_spawn(GFP_KERNEL, move || {
+        fsleep(Delta::from_millis(10));
+        theirs.1.store(true, Relaxed);
+        theirs.0.complete_all();
+    })?;
+    event.wait_for_completion();
+    event.wait_for_completion();
+    check!(flag.load(Relaxed));
+    Ok(())
+}
+
+fn constants() -> Outcome {
+    check!(
+        EOPNOTSUPP.to_errno() == -95,
+        ETIMEDOUT == Error::from_errno(-110)
+    );
+    check!(
+        bindings::dma_data_direction::DMA_FROM_DEVICE.0 == 2,
+        bindings::POLLRDNORM == 0x40
+    );
+    Ok(())
+}
+
+fn container_of() -> Outcome {
+    let mut pair = (1u64, 2u64);
+    let whole = &raw mut pair;
+    // SAFETY: The field is the second of `pair`.
+    let found = unsafe { kernel::container_of!(&raw mut (*whole).1, (u64, u64), 1) };
+    check!(found == whole);
+    Ok(())
+}
+
+fn delta() -> Outcome {
+    check!(
+        Delta::from_secs(3).as_millis() == 3000,
+        Delta::from_micros(1999).as_millis() == 1
+    );
+    check!(Delta::from_secs(i64::MAX).as_nanos() == i64::MAX);
+    let start = real_time();
+    fsleep(Delta::from_millis(5));
+    check!(real_time() - start >= 5_000_000);
+    Ok(())
+}
+
+fn file(open: &File) -> Outcome {
+    check!(open.flags() & O_NONBLOCK != 0);
+    Ok(())
+}
+
+fn global_lock() -> Outcome {
+    let mut count = COUNT.lock();
+    let (before, were_off) = (*count, test_interrupts_are_off());
+    *count += 1;
+    drop(count);
+    check!(
+        before >= 7,
+        *COUNT.lock() == before + 1,
+        were_off == LOCKS_STOP_INTERRUPTS
+    );
+    Ok(())
+}
+
+fn module() -> Outcome {
+    // SAFETY: This module is loaded, and its name is a C string.
+    let name = unsafe { CStr::from_ptr((&raw const (*kernel::own_module().as_ptr()).name).cast()) };
+    check!(name == c"ib_mad_compat");
+    Ok(())
+}
+
+fn opaque() -> Outcome {
+    let zero = Opaque::<u64>::zeroed();
+    check!(Opaque::cast_into(&raw const zero) == zero.get());
+    check!(core::ptr::eq(Opaque::cast_from(zero.get()), &zero));
+    // SAFETY: The value is zeroed, and not shared.
+    check!(unsafe { *zero.get() } == 0);
+    let failing = Opaque::<u64>::try_ffi_init(|_| Err(EBUSY));
+    check!(KBox::try_pin_init(failing, GFP_KERNEL).err() == Some(EBUSY));
+    check!(pin_init::zeroed::<rdma_bindings::ib_sge>().length == 0);
+    Ok(())
+}
+
+fn poll(open: &File) -> Outcome {
+    const POLLFREE: u32 = 0x4000;
+    let condition = PollCondVarBox::new(c"test", kernel::static_lock_class!())?;
+    // SAFETY: The table is static.
+    unsafe { PollTable::from_raw(test_poll_table()) }.register_wait(open, &condition);
+    let before = test_poll_events();
+    condition.notify_all();
+    let notified = test_poll_events();
+    drop(condition);
+    check!(
+        before == 0,
+        notified == 1,
+        test_poll_events() & POLLFREE != 0
+    );
+    Ok(())
+}
+
+fn printing(device: &Device) -> Outcome {
+    let raw = core::ptr::from_ref(device).cast_mut().cast();
+    // SAFETY: `Device` is a transparent `struct device`.
+    let same: &Device = unsafe { Device::from_raw(raw) };
+    pr_info!("100%s of {:#x}\n", 42);
+    dev_notice!(same, "100%s of {}\n", 42);
+    pr_info!("{:600}\n", "longer than the buffer");
+    check!(core::ptr::eq(same, device));
+    Ok(())
+}
+
+fn refcount() -> Outcome {
+    let count = Refcount::new(1);
+    count.inc();
+    check!(!count.dec_and_test(), count.dec_and_test());
+    Ok(())
+}
+
+fn set_once() -> Outcome {
+    let drops = Atomic::new(0);
+    let once = SetOnce::new();
+    check!(once.as_ref().is_none(), once.populate(Counted(1, &drops)));
+    check!(!once.populate(Counted(2, &drops)), drops.load(Relaxed) == 1);
+    check!(once.as_ref().is_some_and(|value| value.0 == 1));
+    drop(once);
+    check!(drops.load(Relaxed) == 2);
+    Ok(())
+}
+
+/// Interrupts stay off until the last guard goes, even if that is not the first one taken.
+fn spinlock_irq() -> Outcome {
+    let outer = KBox::pin_init(new_spinlock_irq!(1), GFP_KERNEL)?;
+    let inner = KBox::pin_init(new_spinlock_irq!(2), GFP_KERNEL)?;
+    let (first, second) = (outer.lock(), inner.lock());
+    check!(*first + *second == 3);
+    drop(first);
+    check!(test_interrupts_are_off() == LOCKS_STOP_INTERRUPTS);
+    drop(second);
+    check!(!test_interrupts_are_off());
+    Ok(())
+}
+
+fn strings() -> Outcome {
+    let text = CString::try_from_fmt(fmt!("umad{}", 3))?;
+    check!(
+        &*text == c"umad3",
+        text.as_char_ptr() == text.to_bytes().as_ptr()
+    );
+    check!(CString::try_from_fmt(fmt!("a\0b")).is_err());
+    Ok(())
+}
+
+fn task() -> Result<u64, Failure> {
+    check!(Task::current_raw() == current!().as_ptr());
+    Ok(current!().tgid() as u64)
+}
+
+/// The worker refills its batch without allocating, so the capacity must stay.
+fn vec_drain() -> Outcome {
+    let drops = Atomic::new(0);
+    let mut all = numbered(5, &drops)?;
+    let capacity = all.capacity();
+    check!(all.drain_all().take(2).map(|item| item.0).eq([0, 1]));
+    check!(
+        all.is_empty(),
+        all.capacity() == capacity,
+        drops.load(Relaxed) == 5
+    );
+    while all.push_within_capacity(Counted(0, &drops)).is_ok() {}
+    check!(all.len() == capacity, drops.load(Relaxed) == 6);
+    Ok(())
+}
+
+fn vec_edits() -> Outcome {
+    let drops = Atomic::new(0);
+    let mut all = numbered(8, &drops)?;
+    check!(
+        all.pop().is_some_and(|item| item.0 == 7),
+        all.remove(7).is_err()
+    );
+    check!(
+        all.remove(1).is_ok_and(|item| item.0 == 1),
+        holds(&all, &[0, 2, 3, 4, 5, 6])
+    );
+    all.retain(|item| item.0 % 3 != 0);
+    all.truncate(4);
+    check!(holds(&all, &[2, 4, 5]), drops.load(Relaxed) == 5);
+    all.truncate(2);
+    check!(holds(&all, &[2, 4]));
+    all.clear();
+    check!(
+        all.pop().is_none(),
+        all.capacity() >= 8,
+        drops.load(Relaxed) == 8
+    );
+
+    let mut bytes = KVVec::new();
+    bytes.resize(3, 1u8, GFP_KERNEL)?;
+    bytes.resize(2, 2, GFP_KERNEL)?;
+    bytes.resize(4, 3, GFP_KERNEL)?;
+    check!(bytes[..] == [1, 1, 3, 3]);
+    Ok(())
+}
+
+fn vec_zeroed() -> Outcome {
+    drop(KVec::from_elem(u32::MAX, 100, GFP_KERNEL)?);
+    check!(KVec::<u32>::zeroed(100, GFP_KERNEL)?[..] == [0; 100]);
+    check!(KVec::<u32>::zeroed(0, GFP_KERNEL)?.is_empty());
+    Ok(())
+}
+
+fn vmalloc() -> Outcome {
+    let mut numbers = VVec::new();
+    (0..10_000u32).try_for_each(|number| numbers.push(number, GFP_KERNEL))?;
+    check!(numbers.iter().copied().eq(0..10_000));
+    Ok(())
+}
