@@ -4,30 +4,35 @@
 //! one receives and checks it. It then stays until it is killed, so that the peer can finish.
 //! The class is a vendor's, or version 1 of the SA's.
 
-use conformance::mad::{class, method, Mad};
-use conformance::umad::{open_node, Umad};
-use conformance::Registration;
-use harness::{ensure, Context, Result, PATIENCE};
-use std::path::Path;
+use harness::{bail, ensure, Context, Result, PATIENCE};
+use ib_mad::wire::{class, method};
+use ib_mad::{Agent, Event, Message, Port, Registration};
+use std::time::Duration;
 
 fn main() -> Result<()> {
     let mut args = pico_args::Arguments::from_env();
     let class = match args.contains("--sa") {
         true => class::SA,
-        false => class::VENDOR,
+        false => 0x30,
     };
-    let message = Mad::new(class, method::SET).with_rmpp_data(args.free_from_str()?);
-    let umad = Umad(open_node(Path::new("/dev/infiniband/umad0"), 0)?);
-    if let Some(lid) = args.opt_free_from_str()? {
-        let id = umad.agent(Registration::client(1).with_rmpp());
-        let mut header = id.to(lid, 1).waiting(0, 30);
-        header.qkey = 0x8001_0000.into();
-        umad.send(header, &message);
+    let len: usize = args.free_from_str()?;
+    let data: Vec<_> = (0..len).map(|at| (at % 251) as u8).collect();
+    let to: Option<u16> = args.opt_free_from_str()?;
+    let registration = match to {
+        Some(_) => Registration::client(class).with_timeout(Duration::ZERO, 30),
+        None => Registration::server((class, 1), &[method::SET]),
+    };
+    let mut nodes = Port::nodes("umad").into_iter();
+    let (port, _) = (nodes.find(|node| node.1.ends_with("umad0"))).context("there is no umad0")?;
+    let mut agent = Agent::register(&port, registration.with_oui(conformance::OUI))?;
+    if let Some(lid) = to {
+        agent.send(&mut Message::new(lid, (class, 1), method::SET, 0)?.with_rmpp_data(&data)?)?;
     } else {
-        umad.agent(Registration::server(class, &[method::SET]).with_rmpp());
         println!("listening");
-        let record = umad.receive_within(PATIENCE).context("nothing came")?;
-        ensure!(record.mad.data() == message.data(), "the data differs");
+        let Some(Event::Received(message)) = agent.receive_within(PATIENCE)? else {
+            bail!("nothing came");
+        };
+        ensure!(message.data() == data, "the data differs");
         println!("intact");
     }
     loop {

@@ -30,6 +30,7 @@ mod field_cases;
 mod flow_control;
 mod keys;
 mod known_faults;
+mod library;
 mod limits;
 mod listeners;
 mod load;
@@ -78,6 +79,7 @@ const GROUPS: &[(&str, Cases)] = &[
     ("field_cases", field_cases::CASES),
     ("flow_control", flow_control::CASES),
     ("known_faults", known_faults::CASES),
+    ("library", library::CASES),
     ("listeners", listeners::CASES),
     ("load", load::CASES),
     ("logging", logging::CASES),

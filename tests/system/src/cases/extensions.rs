@@ -74,7 +74,7 @@ fn wait_for_subscriptions(c: &mut Cluster, count: usize) -> Result<()> {
 }
 
 /// Fails unless a sample ends with this message.
-fn expect_refusal(c: &mut Cluster, command: &str, message: &str) -> Result<()> {
+pub fn expect_refusal(c: &mut Cluster, command: &str, message: &str) -> Result<()> {
     let output = c.on(SUBSCRIBER).run(command)?;
     let is_refused = !output.success() && output.stderr.contains(message);
     ensure!(is_refused, "`{command}` said {:?}", output.stderr);

@@ -9,6 +9,7 @@ mod events;
 mod extensions;
 mod faults;
 mod ipoib;
+mod library;
 mod madctl;
 mod malformed;
 mod managers;
@@ -71,6 +72,7 @@ pub const SINGLE: &[Case] = cases![
     traps::repeat_until_repressed,
     traps::from_other_nodes_are_not_forwarded,
     malformed::are_dropped_and_counted,
+    library::the_walk_finds_what_ibnetdiscover_does,
     madctl::watches_notices,
     rmpp::survives_lost_segments,
     rmpp::survives_lost_acks,
@@ -98,6 +100,8 @@ pub const EVENTS: &[Case] = cases![
     rmpp::gives_up_without_acks,
     events::a_pulled_cable_is_routed_around,
     extensions::a_service_record_server_runs_beside_opensm,
+    library::serves_a_record_beside_opensm,
+    library::watches_a_port_leave_and_return,
     extensions::the_srp_sample_lists_what_ibsrpdm_does,
     extensions::notices_are_shared_and_outlive_a_client_and_an_sm,
     events::the_driver_and_the_stack_reload,
@@ -171,6 +175,7 @@ pub const UNMANAGED: &[Case] = cases![
 pub const LARGE: &[Case] = cases![
     tables::nodes_match_the_fabric,
     tables::a_table_of_over_1000_segments_arrives_whole,
+    library::the_walk_finds_what_ibnetdiscover_does,
 ];
 
 /// For a fabric of over 3,000 nodes.

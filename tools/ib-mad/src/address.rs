@@ -1,0 +1,151 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Where a message goes.
+
+use crate::{abi::RecordHeader, Error, Gid, Result};
+use std::fmt;
+
+/// The Q_Key of QP1.
+const QKEY: u32 = 0x8001_0000;
+
+/// A peer. A LID converts into the address of its QP1, on SL 0 and with the first P_Key.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct Address {
+    /// The peer's LID.
+    pub lid: u16,
+    /// The peer's QP. An SMP goes to QP0 whatever this says.
+    pub qp: u32,
+    /// The service level.
+    pub sl: u8,
+    /// The low bits of this port's LID.
+    pub path_bits: u8,
+    /// The partition: see [`Port::pkey_index`](crate::Port::pkey_index).
+    pub pkey_index: u16,
+    /// The global route, for RoCE or another subnet.
+    pub global: Option<Global>,
+}
+
+/// What a global route header says.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub struct Global {
+    /// The peer's GID.
+    pub gid: Gid,
+    /// The index of this port's GID.
+    pub source_index: u8,
+    /// How many routers the packet may pass.
+    pub hop_limit: u8,
+    /// The traffic class.
+    pub traffic_class: u8,
+    /// The flow label.
+    pub flow_label: u32,
+}
+
+impl From<u16> for Address {
+    fn from(lid: u16) -> Self {
+        Self {
+            lid,
+            qp: 1,
+            sl: 0,
+            path_bits: 0,
+            pkey_index: 0,
+            global: None,
+        }
+    }
+}
+
+impl Address {
+    pub(crate) fn of(header: &RecordHeader) -> Self {
+        Self {
+            lid: header.lid.get(),
+            qp: header.qp.get(),
+            sl: header.sl,
+            path_bits: header.path_bits,
+            pkey_index: header.pkey_index.get(),
+            global: (header.grh_present != 0).then(|| Global {
+                gid: header.gid,
+                source_index: header.gid_index,
+                hop_limit: header.hop_limit,
+                traffic_class: header.traffic_class,
+                flow_label: header.flow_label.get(),
+            }),
+        }
+    }
+
+    pub(crate) fn header(&self) -> RecordHeader {
+        let global = self.global.unwrap_or_default();
+        RecordHeader {
+            lid: self.lid.into(),
+            qp: self.qp.into(),
+            qkey: if self.qp == 0 { 0 } else { QKEY }.into(),
+            sl: self.sl,
+            path_bits: self.path_bits,
+            pkey_index: self.pkey_index.into(),
+            grh_present: self.global.is_some().into(),
+            gid: global.gid,
+            gid_index: global.source_index,
+            hop_limit: global.hop_limit,
+            traffic_class: global.traffic_class,
+            flow_label: global.flow_label.into(),
+            ..RecordHeader::default()
+        }
+    }
+}
+
+/// A directed route: the port by which an SMP leaves each node. The default ends at the local node.
+#[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
+pub struct Route(Vec<u8>);
+
+impl Route {
+    /// The route through these ports, of which there can be 63.
+    pub fn new(ports: &[u8]) -> Result<Self> {
+        match ports.len() {
+            ..=63 => Ok(Self(ports.into())),
+            _ => Err(Error::Invalid("a directed route has at most 63 hops")),
+        }
+    }
+
+    /// The route that goes on through `port` of this one's last node.
+    pub fn then(&self, port: u8) -> Result<Self> {
+        Self::new(&[self.ports(), &[port]].concat())
+    }
+
+    /// Its ports.
+    pub fn ports(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+/// As `smpquery -D` takes it: `0,1,7`.
+impl fmt::Display for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("0")?;
+        self.0.iter().try_for_each(|port| write!(f, ",{port}"))
+    }
+}
+
+/// Where a request goes. A LID, an [`Address`] and a [`Route`] convert into it.
+#[derive(Clone, Copy, Debug)]
+pub enum Destination<'a> {
+    /// By LID or GID.
+    Address(Address),
+    /// By directed route, for SMPs alone.
+    Route(&'a Route),
+}
+
+impl From<u16> for Destination<'_> {
+    fn from(lid: u16) -> Self {
+        Self::Address(lid.into())
+    }
+}
+
+impl From<Address> for Destination<'_> {
+    fn from(address: Address) -> Self {
+        Self::Address(address)
+    }
+}
+
+impl<'a> From<&'a Route> for Destination<'a> {
+    fn from(route: &'a Route) -> Self {
+        Self::Route(route)
+    }
+}
