@@ -43,13 +43,17 @@ pub(crate) struct Numbering {
     used: Mutex<BitmapVec>,
 }
 
+fn failed(step: &'static str) -> impl Fn(&Error) {
+    move |error| pr_err!("couldn't {}: {:?}\n", step, error)
+}
+
 impl Numbering {
     pub(crate) fn new() -> Result<Arc<Self>> {
         let this = try_pin_init!(Self {
             host: Host::new()?,
-            fixed: Region::new(CLASS, Some(MAJOR), 2 * FIXED_PORTS)?,
-            dynamic: Region::new(CLASS, None, 2 * DYNAMIC_PORTS)?,
-            class: Arc::new(Class::new(CLASS, sys::IB_USER_MAD_ABI_VERSION)?, GFP_KERNEL)?,
+            fixed: Region::new(CLASS, Some(MAJOR), 2 * FIXED_PORTS).inspect_err(failed("register device number"))?,
+            dynamic: Region::new(CLASS, None, 2 * DYNAMIC_PORTS).inspect_err(failed("register dynamic device number"))?,
+            class: Arc::new(Class::new(CLASS, sys::IB_USER_MAD_ABI_VERSION).inspect_err(failed("create class infiniband_mad"))?, GFP_KERNEL)?,
             used <- new_mutex!(BitmapVec::new((FIXED_PORTS + DYNAMIC_PORTS) as usize, GFP_KERNEL)?),
         });
         Arc::try_pin_init(this, GFP_KERNEL)

@@ -34,6 +34,7 @@ use rdma::{
         fops::{poll, Ioctl, Operations},
         get_nospec,
         lease::Owner,
+        ratelimit::RateLimit,
     },
 };
 
@@ -124,6 +125,9 @@ pub(crate) struct UmadFile {
     #[pin]
     pub(crate) control: Mutex<Control>,
     pub(crate) shared: Arc<Shared>,
+    /// Limits its lines in the kernel log.
+    #[pin]
+    pub(crate) lines: RateLimit,
     node: Arc<Mutex<OpenFiles>>,
 }
 
@@ -168,6 +172,7 @@ impl UmadFile {
         let file = pin_init!(Self {
             control <- new_mutex!(Control { port: Some(port), is_used: false }),
             shared,
+            lines <- RateLimit::new(),
             node: node.clone(),
         });
         let file = Arc::pin_init(file, GFP_KERNEL_ACCOUNT)?;

@@ -4,7 +4,7 @@
 
 use crate::{
     abi::{self, Batch, Bits, Register, Register2, RegisterExt, Vector},
-    file::{Registered, UmadFile},
+    file::{Registered, UmadFile, MAX_AGENTS},
     postman::Postman,
     quota::{Charge, Resource},
     sys,
@@ -88,13 +88,17 @@ impl UmadFile {
         long_headers: bool,
         read: impl FnOnce() -> Result<RegisterExt>,
     ) -> Result {
-        self.control.lock().port.as_ref().ok_or(EPIPE)?;
+        if self.control.lock().port.is_none() {
+            self.complain(None, fmt!("invalid device: it has been removed"));
+            return Err(EPIPE);
+        }
         let request = read()?;
         // A page fault under `control` would hold up the removal of the device. Trying the field
         // first keeps a registration that is refused from changing anything.
         let old_id = abi::read::<u32, 4>(argument.wrapping_byte_add(id_offset))?;
         abi::write_field(argument, id_offset, old_id)?;
-        let id = self.add_agent(&request, long_headers)?;
+        let id = (self.add_agent(&request, long_headers))
+            .inspect_err(|_| self.explain_refusal(&request, PLAIN_FLAGS | EXTENSION_FLAGS))?;
         abi::write_field(argument, id_offset, id).inspect_err(|_| _ = self.unregister(id))
     }
 
@@ -113,7 +117,10 @@ impl UmadFile {
             .agents
             .iter()
             .position(Option::is_none);
-        let id = free.ok_or(ENOMEM)?;
+        let Some(id) = free else {
+            self.complain(Some(port), fmt!("Max Agents ({}) reached", MAX_AGENTS));
+            return Err(ENOMEM);
+        };
 
         let charges = self.charge(&registration).ok_or_else(|| {
             agent::count_refusal(port, registration.qp);
@@ -148,6 +155,9 @@ impl UmadFile {
                 error
             }
         })?;
+        if !control.is_used && self.shared.header_size() != abi::LONG_HEADER {
+            self.complain(Some(port), fmt!("did not enable P_Key index support"));
+        }
         control.is_used = true;
         *get_nospec(&mut self.shared.state.lock().agents, id).ok_or(EINVAL)? = Some(registered);
         Ok(id as u32)
@@ -279,7 +289,6 @@ fn registration_of<'a>(request: &'a RegisterExt, name: &'a [u8]) -> Result<Regis
             lids: request.lids.into(),
             gids: request.gids.into(),
         },
-        lazy: true,
         ..Registration::new(qp, name)
     })
 }

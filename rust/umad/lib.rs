@@ -18,6 +18,7 @@ mod file;
 mod host;
 mod ioctl;
 mod issm;
+mod log;
 mod mailbox;
 mod observe;
 mod owed;

@@ -89,8 +89,35 @@ fn f27_errors_with_packets_have_the_c_cores_words() {
     expect("ib_post_send failed", &["port 1 QP1", "EIO"]);
 }
 
+/// U6, F27.
+fn f27_refused_registrations_have_the_c_umads_words() {
+    let (rig, mut log) = (Rig::new(), KernelLog::start());
+    let place = format!("{}: port 1", rig.device.name());
+    let mut expect = |words| assert_line(&mut log, words, rust_umad(), &[&place]);
+    let (umad, client) = (Umad::open(&rig), Registration::client(1));
+    assert_eq!(errno(umad.register(Registration::client(2))), EINVAL);
+    expect("invalid QPN 2");
+    assert_eq!(
+        errno(umad.register(Registration { flags: 2, ..client })),
+        EINVAL
+    );
+    expect("invalid registration flags");
+    let wide = Registration {
+        oui: 1 << 24,
+        ..Registration::server(class::VENDOR, &[method::GET])
+    };
+    assert_eq!(errno(umad.register(wide)), EINVAL);
+    expect("oui invalid");
+    (0..32).for_each(|_| _ = umad.agent(client));
+    assert_eq!(errno(umad.register(client)), ENOMEM);
+    expect("Max Agents (32) reached");
+    Umad::open_plain(&rig, 0).register_old(client).unwrap();
+    expect("did not enable P_Key index support");
+}
+
 cases![
     f26_a_method_that_is_taken_is_logged_with_both_programs,
     f27_a_qp_that_cannot_be_created_is_named,
     f27_errors_with_packets_have_the_c_cores_words,
+    f27_refused_registrations_have_the_c_umads_words,
 ];
