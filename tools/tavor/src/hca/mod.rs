@@ -56,7 +56,7 @@ pub struct Counts {
     /// Sends, RDMA reads and RDMA writes that this HCA completed as the requester.
     pub rc_messages: u64,
     pub rc_bytes: u64,
-    /// Memory regions that work requests have registered.
+    /// Work requests for fast registration.
     pub fast_registrations: u64,
     pub ud_sent: u64,
     pub ud_received: u64,

@@ -94,7 +94,8 @@ impl Driver {
         });
         (driver.uar, driver.pd, driver.cq, driver.qp) = (uar, pd, cq, qp.unwrap());
         for opcode in [op::RST2INIT_QP, op::INIT2RTR_QP, op::RTR2RTS_QP] {
-            driver.call(opcode, driver.qp, |_| ()).unwrap();
+            let set_domain = |input: &mut [u8]| at::PD.set(&mut input[CONTEXT..], pd);
+            driver.call(opcode, driver.qp, set_domain).unwrap();
         }
         driver
     }
