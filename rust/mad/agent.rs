@@ -267,6 +267,7 @@ impl Agent {
         {
             return Err(EINVAL);
         }
+        subscription::overhear_request(self, header);
         match self.inbox.is_some() && header.is_response() {
             true => Err(EPERM),
             false => Ok(()),

@@ -8,14 +8,14 @@ use crate::{
     listener,
     qp::MadQp,
     reply::ReturnPath,
-    stray, HEAP,
+    stray, subscription, HEAP,
 };
 use kernel::{prelude::*, sync::Arc};
 use mad_proto::{
     address::Source,
     engine::{Incoming, Verdict},
     redirect::Redirect,
-    report::{self, Seen},
+    report::{self, History, Novelty},
     rmpp::{Segment, Step},
     smi::{self, Inbound, Node},
     stats::Reason,
@@ -27,7 +27,7 @@ use mad_proto::{
 use rdma::{
     address::Arrival,
     device::Processed,
-    os::{clock, lease::Lease, task},
+    os::{clock, lease::Lease, memory::Kmalloc, task},
     verbs::Reception,
 };
 
@@ -50,7 +50,7 @@ pub(crate) struct Dispatcher {
     /// Where the driver writes its reply.
     reply: KVec<u8>,
     /// Allocated when the first Report meets a listener.
-    reports: KVec<Seen>,
+    reports: Option<History<Kmalloc>>,
     /// When the reassembler next has work, or earlier.
     pub(crate) reassembly_deadline: Option<Millis>,
 }
@@ -61,7 +61,7 @@ impl Dispatcher {
             node: qp.port().node(),
             raises_local_traps: qp.port().raises_local_traps(),
             reply: KVec::zeroed(qp.port().mad_size(), GFP_KERNEL)?,
-            reports: KVec::new(),
+            reports: None,
             reassembly_deadline: None,
             qp,
         })
@@ -126,6 +126,7 @@ impl Dispatcher {
                 ));
             }
         })?;
+        subscription::overhear_response(qp, arrival, mad);
         if self.raises_local_traps && trap::is_local(&mad.header, source.lid) {
             qp.forward_trap(arrival, mad);
             return Ok(());
@@ -319,39 +320,42 @@ impl Dispatcher {
         let is_whole = stage.reassembled || !mad.is_rmpp();
         let is_report = mad.header.method == method::REPORT;
         let pkey_index = packet.arrival().pkey_index();
-        let mut is_repeat = None;
-        if is_report && self.reports.is_empty() {
-            // Without the history, listeners only risk hearing a Report twice.
-            let _ = self
-                .reports
-                .resize(Seen::HISTORY, Seen::default(), GFP_KERNEL);
+        if is_report && self.reports.is_none() {
+            self.reports = History::new(&HEAP).ok();
         }
-        let peer = packet.arrival().source().peer();
+        let mut novelty = None;
+        let mut judge = || match is_report {
+            true => subscription::judge(qp, self.reports.as_mut(), packet, now),
+            false => Novelty::New,
+        };
         qp.state
             .lock()
             .engine
             .for_each_listener(mad, pkey_index, |listener| {
-                let repeats =
-                    || is_report && Seen::is_repeat(&mut self.reports, &mad.header, peer, now);
                 // A listener that wants whole messages never sees the packets of a transfer.
                 (is_whole || !listener.has_rmpp)
-                    && !*is_repeat.get_or_insert_with(repeats)
-                    && (listener.interest.as_ref()).is_none_or(|interest| interest.wants(mad))
+                    && match (*novelty.get_or_insert_with(&mut judge), &listener.interest) {
+                        (Novelty::Repeat, _) | (Novelty::Twin, Some(_)) => false,
+                        (_, interest) => interest.as_ref().is_none_or(|own| own.wants(mad)),
+                    }
                     && (listeners.push_within_capacity(listener.0.clone()))
                         .inspect_err(|_| listener::give_gap(listener))
                         .is_ok()
             });
-        if is_repeat == Some(true) {
+        if novelty == Some(Novelty::Repeat) {
             qp.count_drop(0, Reason::RepeatedReport);
         }
         if !listeners.is_empty() {
             let message = listener::Message::new(packet);
             for listener in listeners {
-                listener::give_copy(&listener, &message);
+                match novelty == Some(Novelty::Doubtful) && listener.interest.is_some() {
+                    true => listener::give_gap(&listener),
+                    false => listener::give_copy(&listener, &message),
+                }
                 task::yield_if_needed();
             }
         }
-        is_repeat.is_some()
+        novelty.is_some()
     }
 
     /// Answers a request that no agent owns, where the protocol wants an answer.

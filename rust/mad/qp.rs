@@ -22,6 +22,7 @@ use kernel::{
 };
 use mad_proto::{
     engine::{Config, Engine, Environment, Outcome, TransactionPage, PAGE_OF_TRANSACTIONS},
+    inform::Records,
     peers::Peers,
     recovery::Progress,
     rmpp::Reassembler,
@@ -78,6 +79,8 @@ pub(crate) struct MadQp {
     #[pin]
     pub(crate) state: SpinLockIrq<State>,
     #[pin]
+    pub(crate) records: SpinLockIrq<Records>,
+    #[pin]
     pub(crate) flushed: CondVar,
     /// Limits the log's lines about packets. Those about registrations have a limit of their own, so
     /// that no peer can crowd them out.
@@ -120,6 +123,7 @@ impl MadQp {
                 is_down: false,
                 flushes_done: 0,
             }),
+            records <- new_spinlock_irq!(Records::default()),
             flushed <- new_condvar!(),
             flushes_wanted: Atomic::new(0),
             is_closed: AtomicFlag::new(false),

@@ -123,6 +123,13 @@ structs! {
         mgmt_class: u32,
         reserved: u32,
     }
+    Subscription = 6 {
+        place: Place,
+        state: u32,
+        clients: u32,
+        trap: u32,
+        device_name: [u8; 64],
+    }
     Capture {
         size: u32,
         flags: u32,
@@ -132,6 +139,7 @@ structs! {
         attr_id: u32,
         classes: ByteSet,
         methods: ByteSet,
+        device_name: [u8; 64],
     }
     ByteSet {
         bits: [u8; 32],
@@ -189,17 +197,29 @@ impl Request {
     pub const STATES: [&str; 6] = ["backlog", "queued", "sending", "waiting", "busy", "ending"];
 }
 
+impl Subscription {
+    /// The names of the values of `state`.
+    pub const STATES: [&str; 3] = ["waiting", "in-force", "refused"];
+}
+
 impl Capture {
     pub const MATCH_DEVICE: u32 = 1 << 0;
     pub const MATCH_PORT: u32 = 1 << 1;
     pub const MATCH_ATTR: u32 = 1 << 2;
     pub const SHOW_KEYS: u32 = 1 << 3;
-    pub const ALL_FLAGS: u32 = 0xf;
+    pub const MATCH_NAME: u32 = 1 << 4;
+    pub const ALL_FLAGS: u32 = 0x1f;
 
-    /// Whether a packet with this header at `place` is wanted.
-    pub fn passes(&self, place: &Place, header: &Header) -> bool {
+    /// Whether a packet with this header at `place`, on the device with this name, is wanted.
+    pub fn passes(&self, place: &Place, name: impl FnOnce() -> [u8; 64], header: &Header) -> bool {
         let matches = |flag, wanted: u32, actual| self.flags & flag == 0 || wanted == actual;
-        matches(Self::MATCH_DEVICE, self.device, place.device)
+        // What follows the first zero is left over from earlier names.
+        let has_name = || {
+            name().split(|&byte| byte == 0).next()
+                == self.device_name.split(|&byte| byte == 0).next()
+        };
+        (matches(Self::MATCH_DEVICE, self.device, place.device)
+            || (self.flags & Self::MATCH_NAME != 0 && has_name()))
             && matches(Self::MATCH_PORT, self.port, place.port)
             && matches(
                 Self::MATCH_ATTR,
@@ -231,4 +251,5 @@ impl ByteSet {
 impl Packet {
     pub const SENT: u32 = 1 << 0;
     pub const LOCAL: u32 = 1 << 1;
+    pub const OPA: u32 = 1 << 2;
 }

@@ -23,6 +23,7 @@ pub mod address;
 pub mod ctl;
 pub mod engine;
 pub mod ids;
+pub mod inform;
 pub mod keys;
 pub mod notice;
 pub mod peers;

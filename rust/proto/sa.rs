@@ -4,6 +4,7 @@
 
 use crate::{
     address::Gid,
+    notice::Notice,
     wire::{attribute, class},
 };
 use zerocopy::byteorder::big_endian::{U16, U32, U64};
@@ -43,6 +44,8 @@ attributes!(class::SA, 2:
     InformInfo = attribute::INFORM_INFO,
     NodeRecord = 0x11,
     PortInfoRecord = 0x12,
+    PathRecord = 0x35,
+    InformInfoRecord = 0xf3,
 );
 
 /// What follows the RMPP header in an SA MAD.
@@ -75,7 +78,7 @@ impl ClassPortInfo {
 }
 
 /// A subscription to notices, or its end (IBA 13.4.8.3).
-#[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes)]
+#[derive(Clone, Copy, Debug, Eq, FromBytes, Immutable, IntoBytes, PartialEq)]
 #[repr(C)]
 pub struct InformInfo {
     gid: Gid,
@@ -93,6 +96,7 @@ impl InformInfo {
     /// An SA tells the subscriptions of one port apart only by their fields, and does not count
     /// them. With a response time that is seldom used, ours are not those of other programs.
     const RESPONSE_TIME: u32 = 21;
+    const ANY_PRODUCER: u32 = 0xff_ffff;
 
     /// Asks for a generic trap from every source to be reported to QP1, or no longer.
     pub fn new(trap: u16, subscribe: bool) -> Self {
@@ -105,8 +109,110 @@ impl InformInfo {
             kind: U16::MAX_VALUE,
             trap: trap.into(),
             qp_and_response_time: U32::new(0x100 | Self::RESPONSE_TIME),
-            producer: U32::new(0xff_ffff),
+            producer: U32::new(Self::ANY_PRODUCER),
         }
+    }
+
+    /// Whether it begins a subscription.
+    pub fn subscribes(&self) -> bool {
+        self.subscribe != 0
+    }
+
+    /// The fields that name a subscription. An SA shows its QP only to holders of the SM_Key.
+    pub fn key(&self) -> Self {
+        Self {
+            reserved: U16::ZERO,
+            subscribe: 0,
+            qp_and_response_time: U32::new(self.qp_and_response_time.get() & 0x1f),
+            producer: U32::new(self.producer.get() & Self::ANY_PRODUCER),
+            ..*self
+        }
+    }
+
+    /// Its trap, if [`Self::new`] made it.
+    pub fn own_trap(&self) -> Option<u16> {
+        let trap = self.trap.get();
+        (self.key() == Self::new(trap, false).key()).then_some(trap)
+    }
+
+    /// Whether it asks for a generic notice.
+    pub fn covers(&self, notice: &Notice) -> bool {
+        let [first, last] = self.lids.map(U16::get);
+        let has_issuer = match self.gid == [0; 16] {
+            true => {
+                first == u16::MAX || (first..=last.max(first)).contains(&notice.issuer_lid.get())
+            }
+            false => self.gid == notice.issuer_gid,
+        };
+        let [a, b, c] = notice.producer;
+        let producers = [Self::ANY_PRODUCER, u32::from_be_bytes([0, a, b, c])];
+        has_issuer
+            && self.is_generic != 0
+            && [u16::MAX, u16::from(notice.kind & 0x7f)].contains(&self.kind.get())
+            && (notice.trap()).is_some_and(|trap| [u16::MAX, trap].contains(&self.trap.get()))
+            && producers.contains(&self.key().producer.get())
+    }
+
+    /// Whether it names one LID without the end of a range. That covers the LID, but OpenSM takes
+    /// it for an empty range.
+    pub fn is_ambiguous(&self) -> bool {
+        let [first, last] = self.lids.map(U16::get);
+        self.gid == [0; 16] && first != u16::MAX && last < first
+    }
+}
+
+/// A subscription that the SA holds.
+#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes)]
+#[repr(C)]
+pub struct InformInfoRecord {
+    /// The port that made it.
+    pub subscriber: Gid,
+    /// Its number among that port's, and a reserved field.
+    pub number: [u8; 8],
+    /// What it asks for.
+    pub info: InformInfo,
+}
+
+impl InformInfoRecord {
+    /// The component mask that compares `subscriber`.
+    pub const BY_SUBSCRIBER: u64 = 1 << 0;
+}
+
+/// A way from one port to another.
+#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes)]
+#[repr(C)]
+pub struct PathRecord {
+    /// The service that it is for.
+    pub service_id: U64,
+    /// The GID of its end.
+    pub destination_gid: Gid,
+    /// The GID of its start.
+    pub source_gid: Gid,
+    /// The LID of its end.
+    pub destination_lid: U16,
+    /// The LID of its start.
+    pub source_lid: U16,
+    /// The flow label, the hop limit and the traffic class.
+    pub routing: [u8; 5],
+    /// Whether it is reversible, in the top bit, and how many paths a query wants.
+    pub paths: u8,
+    /// Its partition.
+    pub pkey: U16,
+    /// The QoS class, and the service level in the low four bits.
+    pub service: U16,
+    /// The MTU, the rate, the lifetime of packets and the preference.
+    pub rest: [u8; 10],
+}
+
+impl PathRecord {
+    /// The component mask that compares both LIDs.
+    pub const BY_LIDS: u64 = (1 << 4) | (1 << 5);
+    /// The component mask that compares `pkey`.
+    pub const BY_PKEY: u64 = 1 << 13;
+
+    /// The service level.
+    pub fn sl(&self) -> u8 {
+        (self.service.get() & 0xf) as u8
     }
 }
 

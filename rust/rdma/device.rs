@@ -302,6 +302,26 @@ impl Port {
         Ok(index)
     }
 
+    /// The entry at an index of the port's partition table, or `EINVAL` beyond its end.
+    pub fn pkey(&self, index: u16) -> Result<u16> {
+        let mut pkey = 0;
+        // SAFETY: The device is alive, and `pkey` is valid to write.
+        to_result(unsafe {
+            sys::ib_get_cached_pkey(self.raw_device(), self.number, index.into(), &raw mut pkey)
+        })?;
+        Ok(pkey)
+    }
+
+    /// The port's first GID.
+    pub fn gid(&self) -> Result<mad_proto::address::Gid> {
+        let mut gid = [0_u64; 2];
+        // SAFETY: The device is alive, and `gid` has the size and the alignment of an `ib_gid`.
+        to_result(unsafe {
+            sys::rdma_query_gid(self.raw_device(), self.number, 0, (&raw mut gid).cast())
+        })?;
+        Ok(zerocopy::transmute!(gid))
+    }
+
     /// Sets or clears the capability that announces a subnet manager. May sleep.
     pub fn set_is_sm(&self, is_sm: bool) -> Result {
         let mut change: sys::ib_port_modify = pin_init::zeroed();

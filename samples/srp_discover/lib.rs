@@ -2,7 +2,8 @@
 
 //! Finds the SRP targets that each port can reach, and logs them in the form of `ibsrpdm -c`.
 //!
-//! It looks again whenever a port joins or leaves the subnet, or changes its capabilities.
+//! A target has a line for each partition that it shares with the port. The module looks again
+//! whenever a port joins or leaves the subnet, or changes its capabilities.
 
 #![forbid(unsafe_code)]
 
@@ -16,7 +17,7 @@ use kernel::{
 };
 use mad_proto::{
     notice::trap,
-    sa::{ClassPortInfo, NodeRecord, PortInfoRecord},
+    sa::{ClassPortInfo, NodeRecord, PathRecord, PortInfoRecord},
     wire::class,
     Millis,
 };
@@ -45,9 +46,10 @@ const DEADLINE: Delta = Delta::from_secs(10);
 /// How long to wait after a scan has failed.
 const PAUSE: Millis = 10_000;
 /// OpenSM passes on trap 144 before it has read the port, so its tables lag behind its notices.
-/// After a notice, scans follow each other with these pauses.
+/// After a notice or a gap, scans follow each other with these pauses.
 const FOLLOW_UPS: [Millis; 4] = [1000, 4000, 16_000, 64_000];
 const IS_DEVICE_MANAGEMENT: u32 = 1 << 19;
+const FULL_MEMBER: u16 = 0x8000;
 
 #[derive(FromBytes, Immutable, IntoBytes)]
 #[repr(C)]
@@ -131,27 +133,68 @@ impl Scanner {
         for port in ports.records()? {
             if port.capabilities.get() & IS_DEVICE_MANAGEMENT != 0 {
                 // One unit that does not answer must not hide the others.
-                result = result.and(self.list_unit(&sa, &port));
+                result = result.and(self.list_port(&sa, &port));
             }
         }
         result
     }
 
-    fn list_unit(&self, sa: &Sa<'_>, port: &PortInfoRecord) -> Result {
+    /// Lists the I/O unit at a port, in each partition in which the SA has a path to it.
+    fn list_port(&self, sa: &Sa<'_>, port: &PortInfoRecord) -> Result {
+        let (own, lid) = (self.requester.port(), port.lid.get());
         let by_lid = Query::by(NodeRecord::BY_LID, |node: &mut NodeRecord| {
             node.lid = port.lid
         });
-        let (node, unit) = (sa.get(&by_lid)?, Target::lid(port.lid.get()));
+        let node = match sa.get(&by_lid) {
+            Err(error) if error == ENOENT => {
+                say!(own, "LID {} has left the subnet", lid);
+                return Ok(());
+            }
+            node => node?,
+        };
+        let (own_lid, mut result) = (own.status()?.lid.try_into()?, Ok(()));
+        let pkeys = (0..=u16::MAX).map_while(|index| own.pkey(index).ok());
+        // OpenSM gives the path of only one partition, unless it is asked for each.
+        for pkey in pkeys.filter(|pkey| pkey & !FULL_MEMBER != 0) {
+            let components = PathRecord::BY_LIDS | PathRecord::BY_PKEY;
+            let query = Query::by(components, |path: &mut PathRecord| {
+                path.source_lid.set(own_lid);
+                path.destination_lid.set(lid);
+                path.pkey.set(pkey);
+            });
+            let path = match sa.get(&query) {
+                Err(error) if error == ENOENT => continue,
+                path => path?,
+            };
+            let mut unit = Target::lid(lid);
+            (unit.pkey, unit.address.sl) = (path.pkey.get(), path.sl());
+            match self.list_unit(&unit, port, &node) {
+                // The SA's tables lag behind a target that has just stopped.
+                Err(error) if error == EOPNOTSUPP => {
+                    say!(own, "LID {} no longer offers device management", lid);
+                    break;
+                }
+                Err(error) if error == ETIMEDOUT => {
+                    say!(own, "LID {} does not answer in partition {:04x}", lid, pkey);
+                    result = Err(error);
+                }
+                listed => result = result.and(listed),
+            }
+        }
+        result
+    }
+
+    fn list_unit(&self, unit: &Target, port: &PortInfoRecord, node: &NodeRecord) -> Result {
         for slot in self
             .requester
-            .get::<IoUnitInfo>(&unit, 0, DEADLINE)?
+            .get::<IoUnitInfo>(unit, 0, DEADLINE)?
             .controllers()
         {
-            let controller: ControllerProfile = self.requester.get(&unit, slot, DEADLINE)?;
+            let controller: ControllerProfile = self.requester.get(unit, slot, DEADLINE)?;
             for index in 0..u32::from(controller.services) {
                 // The modifier names the controller, and the last and the first entry to read.
                 let modifier = (slot << 16) | (index << 8) | index;
-                let service: ServiceEntry = self.requester.get(&unit, modifier, DEADLINE)?;
+                let service: ServiceEntry = self.requester.get(unit, modifier, DEADLINE)?;
                 let Some(extension) = service.extension() else {
                     continue;
                 };
@@ -209,10 +252,10 @@ impl WatchedPort {
             match heard {
                 Heard::Gap => say!(work.requester.port(), "subscribed"),
                 Heard::Notice(notice) => {
-                    say!(work.requester.port(), "trap {}", notice.number.get());
-                    work.follow_up.store(0, Relaxed);
+                    say!(work.requester.port(), "trap {}", notice.number.get())
                 }
             }
+            work.follow_up.store(0, Relaxed);
             work.schedule(0);
         });
         let _subscriber = match subscriber {

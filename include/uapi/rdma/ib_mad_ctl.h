@@ -30,7 +30,10 @@ struct ib_mad_ctl_address {
 	__u8 gid[16];
 };
 
-/* The kinds of listing. All need CAP_NET_ADMIN; CAP_NET_RAW will do for the first. */
+/*
+ * The kinds of listing. They need CAP_NET_ADMIN, but CAP_NET_RAW will do for
+ * QPs, and anyone may list subscriptions.
+ */
 enum {
 	IB_MAD_CTL_QPS,
 	IB_MAD_CTL_AGENTS,
@@ -38,6 +41,7 @@ enum {
 	IB_MAD_CTL_REQUESTS,
 	IB_MAD_CTL_REASSEMBLIES,
 	IB_MAD_CTL_PEERS,
+	IB_MAD_CTL_SUBSCRIPTIONS,
 };
 
 #define IB_MAD_CTL_END (~(__u64)0)
@@ -55,7 +59,7 @@ struct ib_mad_ctl_list {
 	__aligned_u64 records;
 	__u32 count;
 	__u32 record_size;		/* 1 to 1024 */
-	struct ib_mad_ctl_place place;	/* ignored for IB_MAD_CTL_QPS */
+	struct ib_mad_ctl_place place;	/* ignored for QPs and subscriptions */
 	__u32 reserved;
 };
 
@@ -146,11 +150,31 @@ struct ib_mad_ctl_peer {
 };
 
 enum {
+	IB_MAD_CTL_SUBSCRIPTION_WAITING,	/* for an SA to answer */
+	IB_MAD_CTL_SUBSCRIPTION_IN_FORCE,
+	IB_MAD_CTL_SUBSCRIPTION_REFUSED,
+};
+
+/* A port's subscription to one trap. */
+struct ib_mad_ctl_subscription {
+	struct ib_mad_ctl_place place;
+	__u32 state;		/* IB_MAD_CTL_SUBSCRIPTION_* */
+	__u32 clients;
+	__u32 trap;
+	char device_name[64];
+};
+
+enum {
 	IB_MAD_CTL_MATCH_DEVICE	= 1 << 0,
 	IB_MAD_CTL_MATCH_PORT	= 1 << 1,
 	IB_MAD_CTL_MATCH_ATTR	= 1 << 2,
 	/* Leave management keys unmasked. Also needs CAP_NET_ADMIN. */
 	IB_MAD_CTL_SHOW_KEYS	= 1 << 3,
+	/*
+	 * With IB_MAD_CTL_MATCH_DEVICE, also pass any device called device_name.
+	 * A device that goes and returns has a new index.
+	 */
+	IB_MAD_CTL_MATCH_NAME	= 1 << 4,
 };
 
 /*
@@ -166,6 +190,7 @@ struct ib_mad_ctl_capture {
 	__u32 attr_id;
 	__u8 classes[32];	/* bit n % 8 of byte n / 8 passes class n */
 	__u8 methods[32];	/* likewise, with the response bit */
+	char device_name[64];
 };
 
 struct ib_mad_ctl_totals {
@@ -179,6 +204,7 @@ enum {
 	IB_MAD_CTL_PACKET_SENT	= 1 << 0,
 	/* A directed SMP, or its response, that stayed on this node. */
 	IB_MAD_CTL_PACKET_LOCAL	= 1 << 1,
+	IB_MAD_CTL_PACKET_OPA	= 1 << 2,	/* on an Omni-Path port */
 };
 
 /* The MAD follows at header_size, and the next packet right after it, unaligned. */

@@ -49,9 +49,17 @@ pub(crate) struct Tap {
 
 /// Gives a packet to each capture that wants it. Works in any context.
 pub(crate) fn offer(port: &Port, packet: &Packet, header: &Header, mad: &[u8]) {
+    let mut packet = *packet;
+    if port.is_opa() {
+        packet.flags |= Packet::OPA;
+    }
     for tap in TAPS.lock().iter().flatten() {
-        if tap.wanted.passes(&packet.place, header) && tap.namespace.sees(port) {
-            tap.put(*packet, mad);
+        if tap
+            .wanted
+            .passes(&packet.place, || port.device_name(), header)
+            && tap.namespace.sees(port)
+        {
+            tap.put(packet, mad);
         }
     }
 }

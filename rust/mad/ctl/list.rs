@@ -2,13 +2,14 @@
 
 //! Listings. A lock is held for one record at a time, however long the listing is.
 
-use crate::{abi::LAYER, port::QpLease, qp::MadQp};
+use crate::{abi::LAYER, port::QpLease, qp::MadQp, subscription};
 use kernel::prelude::*;
 use mad_proto::{
     ctl::{self, Listed},
     peers,
     registration::Role,
     stats::{Event, Reason},
+    subscription::MAX_PORT_TRAPS,
     wire::{class, MAD_SIZE, OPA_MAD_SIZE, OPA_VERSION, RMPP_HEADER_SIZE},
     Millis,
 };
@@ -32,7 +33,12 @@ struct Page {
 /// Handles `IB_MAD_CTL_LIST`.
 pub(super) fn page(argument: UserPtr) -> Result<usize> {
     let list: ctl::List = read_sized(argument, size_of::<ctl::List>())?;
-    if !((list.kind == ctl::Qp::KIND && task::may_capture()) || task::may_administer()) {
+    let is_open = match list.kind {
+        ctl::Qp::KIND => task::may_capture(),
+        // The SA shows these to any port.
+        kind => kind == ctl::Subscription::KIND,
+    };
+    if !(is_open || task::may_administer()) {
         return Err(EPERM);
     }
     if list.reserved != 0 || list.count == 0 || !(1..=MAX_RECORD_SIZE).contains(&list.record_size) {
@@ -47,6 +53,7 @@ pub(super) fn page(argument: UserPtr) -> Result<usize> {
     };
     match list.kind {
         ctl::Qp::KIND => page.list_qps(),
+        ctl::Subscription::KIND => page.list_subscriptions(),
         kind => find(&list.place).and_then(|qp| page.list(kind, &qp))?,
     }
     (page.bytes).truncate(page.count.saturating_mul(page.record_size));
@@ -56,9 +63,10 @@ pub(super) fn page(argument: UserPtr) -> Result<usize> {
     Ok(page.count)
 }
 
-/// A QP's place in the listing of QPs, which does not change when others come and go.
+/// A QP's place in the listing of QPs, which does not change when others come and go. The
+/// lowest byte is left for a place among the QP's subscriptions.
 fn rank(place: &ctl::Place) -> u64 {
-    (u64::from(place.device) << 32) | (u64::from(place.port) << 1) | u64::from(place.qp)
+    (u64::from(place.device) << 32) | (u64::from(place.port) << 9) | (u64::from(place.qp) << 8)
 }
 
 /// The first QP from `cursor` on that the caller can see.
@@ -100,6 +108,31 @@ impl Page {
                 device_name: qp.port().device_name(),
             });
             self.cursor = rank(&qp.place()).saturating_add(1);
+        }
+    }
+
+    fn list_subscriptions(&mut self) {
+        while !self.is_full() {
+            let Some(qp) = next_qp(self.cursor & !0xff) else {
+                self.cursor = ctl::END;
+                return;
+            };
+            let first = rank(&qp.place());
+            let from = self.cursor.saturating_sub(first) as usize;
+            let describe = |at| Some((at as u64, subscription::describe(&qp, at)?));
+            let Some((at, (trap, clients, status))) = (from..MAX_PORT_TRAPS).find_map(describe)
+            else {
+                self.cursor = first.saturating_add(0x100);
+                continue;
+            };
+            self.push(&ctl::Subscription {
+                place: qp.place(),
+                state: status as u32,
+                clients,
+                trap: trap.into(),
+                device_name: qp.port().device_name(),
+            });
+            self.cursor = first.saturating_add(at).saturating_add(1);
         }
     }
 

@@ -71,7 +71,8 @@ impl Operations for ControlFile {
         match ioctl.command {
             ctl::LIST => return list::page(argument),
             ctl::CAPTURE => {
-                let wanted = read_sized(argument, size_of::<ctl::Capture>())?;
+                let wanted =
+                    read_sized(argument, core::mem::offset_of!(ctl::Capture, device_name))?;
                 match &mut *self.tap.lock() {
                     Some(_) => return Err(EBUSY),
                     tap => *tap = Some(Tap::start(wanted)?),
@@ -124,6 +125,7 @@ same_layout! {
     Request = ib_mad_ctl_request: state, header, peer, age_ms, retries_used, acked, idle_ms, path;
     Reassembly = ib_mad_ctl_reassembly: age_ms, header, peer, segments, received, early, window;
     Peer = ib_mad_ctl_peer: peer, mgmt_class;
+    Subscription = ib_mad_ctl_subscription: state, clients, trap, device_name;
     Capture = ib_mad_ctl_capture: flags, buffer_size, device, port, attr_id, classes, methods;
     Totals = ib_mad_ctl_totals: captured, lost;
     Packet = ib_mad_ctl_packet: length, lost, time_ns, place, flags, agent, peer, local_gid, sl;

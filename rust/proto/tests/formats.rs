@@ -5,7 +5,7 @@
 use mad_proto::{
     address::Peer,
     redirect::Redirect,
-    report::{self, Seen},
+    report::{self, History, Novelty},
     rmpp::{Control, Layout, MAX_PAYLOAD},
     stats::Reason,
     trap,
@@ -236,9 +236,13 @@ fn a_report_is_answered_and_its_repeats_are_known_for_30_s() {
     report::answer(&mut header);
     assert_eq!(header.as_bytes()[..6], [1, 3, 2, 0x86, 0, 0]);
 
-    let mut history = [Seen::default(); Seen::HISTORY];
+    let mut history = History::new(&mad_sim::TestHeap::default()).unwrap();
     let mut is_repeat = |tid, lid, now| {
-        Seen::is_repeat(&mut history, &mad(3, 6, tid).header, Peer::Local(lid), now)
+        let (from, records) = (
+            (Peer::Local(lid), Default::default()),
+            &mut Default::default(),
+        );
+        history.judge(&mad(3, 6, tid), from, records, now) == Novelty::Repeat
     };
     assert!((0..255).all(|tid| !is_repeat(tid, 1, 0)));
     assert!(!is_repeat(0, 2, 1));

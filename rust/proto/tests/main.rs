@@ -17,9 +17,11 @@ mod registration;
 mod requests;
 mod rmpp_sending;
 mod routing;
+mod sa_model;
 mod simulation;
 mod smi;
 mod store;
+mod subscribing;
 
 use mad_proto::{
     rmpp::Control,

@@ -3,10 +3,11 @@
 //! Notices, and the subscriptions that bring them.
 
 use mad_proto::{
+    inform::Records,
     notice::{trap, Interest, Notice, Unfit},
     registration::{Claim, Role},
     sa::{self, InformInfo, NodeRecord, PortInfoRecord, SaHeader},
-    subscription::{Answer, Full, Request, Step, Subscriptions, MAX_PORT_TRAPS},
+    subscription::{Answer, Full, Request, Status, Step, Subscriptions, MAX_PORT_TRAPS},
     wire::{class, method, Mad},
 };
 use zerocopy::IntoBytes;
@@ -32,7 +33,7 @@ fn report(trap: u16, at: usize, details: &[u8]) -> Mad {
 
 #[track_caller]
 fn request(traps: &mut Subscriptions, now: u64) -> Request {
-    match traps.step(now) {
+    match traps.step(&mut Records::default(), now) {
         Step::Send(request) => request,
         other => panic!("{other:?}"),
     }
@@ -40,7 +41,7 @@ fn request(traps: &mut Subscriptions, now: u64) -> Request {
 
 /// Accepts every request that is due, and lists them.
 fn accept_all(traps: &mut Subscriptions, now: u64) -> Vec<(u16, bool)> {
-    let next = || match traps.step(now) {
+    let next = || match traps.step(&mut Records::default(), now) {
         Step::Send(request) => {
             traps.answered(request, Answer::Accepted, now);
             Some((request.trap, request.subscribe))
@@ -54,6 +55,8 @@ fn accept_all(traps: &mut Subscriptions, now: u64) -> Vec<(u16, bool)> {
 fn attributes_have_their_wire_sizes() {
     assert_eq!(size_of::<Notice>(), 80);
     assert_eq!(size_of::<InformInfo>(), 36);
+    assert_eq!(size_of::<sa::InformInfoRecord>(), 60);
+    assert_eq!(size_of::<sa::PathRecord>(), 64);
     assert_eq!(size_of::<SaHeader>(), 20);
     assert_eq!(size_of::<NodeRecord>(), 108);
     assert_eq!(size_of::<PortInfoRecord>(), 68);
@@ -121,7 +124,7 @@ fn unfit_subscriptions_are_told_apart() {
 
 #[test]
 fn clients_share_a_subscription_until_the_last_leaves() {
-    let traps = &mut Subscriptions::default();
+    let traps = &mut Subscriptions::new(0);
     traps.add(&[64, 65]).unwrap();
     traps.add(&[65, 65]).unwrap();
     assert_eq!(traps.epoch(&[65]), None);
@@ -132,18 +135,18 @@ fn clients_share_a_subscription_until_the_last_leaves() {
     assert!(epoch.is_some() && traps.epoch(&[65]) == epoch);
     traps.remove(&[65, 65]);
     assert_eq!(accept_all(traps, 0), [(65, false)]);
-    assert_eq!(traps.step(0), Step::Done);
+    assert_eq!(traps.step(&mut Records::default(), 0), Step::Done);
 }
 
 #[test]
 fn an_answer_from_before_a_renewal_does_not_count() {
-    let traps = &mut Subscriptions::default();
+    let traps = &mut Subscriptions::new(0);
     traps.add(&[64]).unwrap();
     accept_all(traps, 0);
     let first = traps.epoch(&[64]);
-    traps.renew();
+    traps.renew(&mut Records::default());
     let to_old_sa = request(traps, 0);
-    traps.renew();
+    traps.renew(&mut Records::default());
     traps.answered(to_old_sa, Answer::Accepted, 0);
     assert_eq!(traps.epoch(&[64]), None);
     assert_eq!(accept_all(traps, 0), [(64, true)]);
@@ -153,7 +156,7 @@ fn an_answer_from_before_a_renewal_does_not_count() {
 #[test]
 fn clients_may_come_and_go_during_a_request() {
     for answer in [Answer::Accepted, Answer::Refused, Answer::Missing] {
-        let traps = &mut Subscriptions::default();
+        let traps = &mut Subscriptions::new(0);
         traps.add(&[64]).unwrap();
         let subscribe = request(traps, 0);
         traps.remove(&[64]);
@@ -169,13 +172,13 @@ fn clients_may_come_and_go_during_a_request() {
 
 #[test]
 fn a_silent_sa_is_asked_ever_less_often_and_left_after_three_farewells() {
-    let traps = &mut Subscriptions::default();
+    let traps = &mut Subscriptions::new(0);
     traps.add(&[64]).unwrap();
     let mut now = 0;
     let mut fail = |traps: &mut Subscriptions| {
         let request = request(traps, now);
         traps.answered(request, Answer::Missing, now);
-        let Step::Wait(until) = traps.step(now) else {
+        let Step::Wait(until) = traps.step(&mut Records::default(), now) else {
             return None;
         };
         Some(until - std::mem::replace(&mut now, until))
@@ -189,22 +192,26 @@ fn a_silent_sa_is_asked_ever_less_often_and_left_after_three_farewells() {
 
 #[test]
 fn a_refused_trap_holds_up_no_other() {
-    let traps = &mut Subscriptions::default();
+    let traps = &mut Subscriptions::new(0);
     traps.add(&[1, 64]).unwrap();
     let refused = request(traps, 0);
-    assert!(traps.answered(refused, Answer::Refused, 0));
+    assert_eq!(
+        traps.answered(refused, Answer::Refused, 0),
+        Some(Status::Refused)
+    );
+    assert_eq!(traps.describe(0), Some((1, 1, Status::Refused)));
     assert_eq!(accept_all(traps, 0), [(64, true)]);
     let partly = traps.epoch(&[1, 64]);
     assert!(partly.is_some() && traps.epoch(&[1]).is_none());
     let again = request(traps, 500);
-    assert!(!traps.answered(again, Answer::Refused, 500));
+    assert_eq!(traps.answered(again, Answer::Refused, 500), None);
     assert_eq!(accept_all(traps, 1500), [(1, true)]);
     assert!(traps.epoch(&[1, 64]) > partly);
 }
 
 #[test]
 fn a_full_port_refuses_a_client_whole() {
-    let traps = &mut Subscriptions::default();
+    let traps = &mut Subscriptions::new(0);
     traps
         .add(&Vec::from_iter(1..MAX_PORT_TRAPS as u16))
         .unwrap();

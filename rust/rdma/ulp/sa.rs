@@ -87,6 +87,12 @@ impl Requester {
 }
 
 impl Sa<'_> {
+    /// The same SA, reached in another partition and at another service level.
+    pub fn by(mut self, pkey: u16, sl: u8) -> Self {
+        (self.target.pkey, self.target.address.sl) = (pkey, sl);
+        self
+    }
+
     /// The one record that matches, or `ENOENT`.
     pub fn get<A: Attribute>(&self, query: &Query<A>) -> Result<A> {
         self.call(method::GET, query)?.attribute()

@@ -20,7 +20,7 @@ use mad_proto::{
 pub enum Heard<'a> {
     /// One of the notices that it asked for.
     Notice(&'a Notice),
-    /// The subscription has been made or renewed. Earlier notices may have been missed.
+    /// The subscription stands, and earlier notices may have been missed.
     Gap,
 }
 

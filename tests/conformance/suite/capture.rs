@@ -47,6 +47,13 @@ impl Monitor {
         Self::start(unprivileged(",+net_raw", words))
     }
 
+    /// The next line that it says.
+    fn message(&mut self) -> String {
+        let mut line = String::new();
+        self.messages.read_line(&mut line).unwrap();
+        line
+    }
+
     fn signal(&self, signal: i32) {
         // SAFETY: The call takes no pointer, and the child has not been waited for.
         assert_eq!(unsafe { libc::kill(self.child.id() as i32, signal) }, 0);
@@ -179,6 +186,79 @@ fn a_slow_reader_loses_packets_and_is_told() {
     assert!(lines[12].contains(r#""tid":"0x64""#), "{lines:?}");
 }
 
+fn f40_follows_a_device_that_goes_and_returns() {
+    if !is_supported("monitor") {
+        return;
+    }
+    let (rig, bystander) = (Rig::new(), Rig::new());
+    let name = rig.device.name().to_owned();
+    let mut monitor = Monitor::with(&format!("-j monitor -l {name} -c perf -m get"));
+    drop(rig);
+    assert!(monitor.message().contains(&format!("{name} has gone")));
+    let rig = Rig::new();
+    assert_eq!(rig.device.name(), name);
+    rig.answers_to(&get(7));
+    bystander.answers_to(&get(8));
+    assert!(monitor.message().contains(&format!("{name} is back")));
+    let row = only(&monitor.rows(), json!({}));
+    only(&[row], json!({"link": format!("{name}/1"), "tid": "0x7"}));
+}
+
+fn f50_an_earlier_file_becomes_private() {
+    use std::os::unix::fs::{chown, MetadataExt, PermissionsExt};
+    const FILE: &str = "/tmp/f50.pcapng";
+    if !is_supported("monitor") {
+        return;
+    }
+    fs::write(FILE, "old").unwrap();
+    fs::set_permissions(FILE, fs::Permissions::from_mode(0o666)).unwrap();
+    chown(FILE, Some(1234), None).unwrap();
+    Monitor::start(unprivileged(",+all", &format!("monitor -w {FILE}"))).finish();
+    let file = fs::metadata(FILE).unwrap();
+    assert_eq!((file.uid(), file.mode() & 0o777), (0, 0o600));
+    fs::remove_file(FILE).unwrap();
+}
+
+/// Runs a capture of 1000 MADs that cannot all be written, and gives its last words.
+fn cut_short(script: &str, signal: Option<i32>) -> String {
+    let rig = Rig::new();
+    let mut shell = Command::new("unshare");
+    shell.args(["--mount", "bash", "-c", script, MADCTL]);
+    let mut monitor = Monitor::start(shell);
+    rig.flood(&get(1).response(), 1000);
+    rig.settle(1);
+    signal.inspect(|&signal| monitor.signal(signal));
+    wait_until("madctl ends", || {
+        monitor.child.try_wait().unwrap().is_some()
+    });
+    assert_eq!(monitor.child.wait().unwrap().code(), Some(1));
+    let (totals, cause) = (monitor.message(), monitor.message());
+    let numbers: Vec<u32> = totals
+        .split(' ')
+        .filter_map(|word| word.parse().ok())
+        .collect();
+    assert!(numbers.len() == 2 && !numbers.contains(&0), "{totals}");
+    cause
+}
+
+fn f58_a_stalled_reader_or_a_full_disk_ends_it_with_totals() {
+    if !is_supported("monitor") {
+        return;
+    }
+    // It holds the reading end of the pipe itself, and never reads.
+    let stalled = "mount -t tmpfs none /tmp; mkfifo /tmp/pipe; exec $0 monitor -w - 1<>/tmp/pipe";
+    for signal in [libc::SIGINT, libc::SIGTERM] {
+        let cause = cut_short(stalled, Some(signal));
+        assert_eq!(cause, "madctl: gave up writing to the standard output\n");
+    }
+    let full = "mount -t tmpfs -o size=64k none /tmp; exec $0 monitor -w /tmp/full";
+    let cause = cut_short(full, None);
+    assert!(
+        cause.contains("cannot write to \"/tmp/full\": No space"),
+        "{cause}"
+    );
+}
+
 fn another_namespace_sees_nothing() {
     if !is_supported("monitor") {
         return;
@@ -242,6 +322,9 @@ cases![
     filters_and_decodes_both_directions,
     masks_keys_unless_told_otherwise,
     a_slow_reader_loses_packets_and_is_told,
+    f40_follows_a_device_that_goes_and_returns,
+    f50_an_earlier_file_becomes_private,
+    f58_a_stalled_reader_or_a_full_disk_ends_it_with_totals,
     another_namespace_sees_nothing,
     tracepoints_fire_under_the_names_of_linux,
 ];

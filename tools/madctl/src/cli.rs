@@ -60,6 +60,8 @@ pub enum Show<T: Args> {
 
 #[derive(Subcommand)]
 pub enum Notice {
+    /// List each port's subscriptions, and whether they are in force, waiting for an SA or refused
+    Show(At),
     /// Subscribe to traps, and print each notice until interrupted
     Watch(Watch),
 }
@@ -96,7 +98,7 @@ pub struct Monitor {
     /// Only this attribute: a name such as PortInfo, in the classes that have it, or a number
     #[arg(short, long, value_parser = names::parse_attribute)]
     pub attribute: Option<names::Attribute>,
-    /// Write pcapng to this file, or with "-" to standard output, instead of printing
+    /// Write pcapng to this file, which only you can read, or with "-" to standard output, instead of printing
     #[arg(short, long, value_name = "FILE")]
     pub write: Option<PathBuf>,
     /// Stop after this many MADs

@@ -117,15 +117,21 @@ impl Row {
         }
     }
 
+    /// A generic trap's number, and its name if it has one.
+    pub fn trap(&mut self, trap: u16) -> &mut Self {
+        self.number("trap", trap);
+        match names::trap(trap) {
+            Some(name) => self.text("event", name),
+            None => self,
+        }
+    }
+
     /// A notice, and the port or group that it is about.
     pub fn notice(&mut self, notice: &Notice) -> &mut Self {
         let Some(trap) = notice.trap() else {
             return self.number("vendor_device", notice.number.get());
         };
-        self.number("trap", trap);
-        if let Some(name) = names::trap(trap) {
-            self.text("event", name);
-        }
+        self.trap(trap);
         self.number("issuer_lid", notice.issuer_lid.get());
         match (notice.lid(), notice.gid()) {
             (Some(lid), _) => self.number("about_lid", lid),

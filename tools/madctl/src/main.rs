@@ -11,6 +11,8 @@ mod names;
 mod notice;
 mod output;
 mod pcapng;
+mod presence;
+mod private;
 mod show;
 mod stop;
 mod sysfs;
@@ -29,7 +31,8 @@ fn run(cli: Cli) -> Result<()> {
         Command::Request(Show::Show(at)) => out.list(show::requests(&at)?),
         Command::Rmpp(Show::Show(at)) => out.list(show::transfers(&at)?),
         Command::Peer(Show::Show(options)) => out.list(show::peers(&options)?),
-        Command::Monitor(options) => monitor::run(&options, out),
+        Command::Monitor(options) => monitor::run(&options, cli.json),
+        Command::Notice(Notice::Show(at)) => out.list(notice::list(&at)?),
         Command::Notice(Notice::Watch(options)) => notice::watch(&options, out),
         Command::Completion { shell } => {
             clap_complete::generate(shell, &mut Cli::command(), "madctl", &mut stdout());
@@ -40,8 +43,12 @@ fn run(cli: Cli) -> Result<()> {
 }
 
 fn main() -> ExitCode {
-    // SAFETY: This installs no handler. A closed pipe then ends the program quietly.
-    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
+    // SAFETY: These install no handler.
+    unsafe {
+        // A closed pipe ends the program quietly, and a file that may grow no more is an error.
+        libc::signal(libc::SIGPIPE, libc::SIG_DFL);
+        libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
+    }
     match run(Cli::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

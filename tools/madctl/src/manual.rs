@@ -37,15 +37,28 @@ pub fn write(out: &mut dyn Write) -> Result<()> {
     out.write_all(ENDING.as_bytes())
 }
 
-/// Writes a subsection. A command has at most one verb, which holds its options.
+/// Writes a subsection for a command, or for each of its verbs.
 fn describe(command: &Command, out: &mut dyn Write) -> Result<()> {
-    let verb = command.get_subcommands().next();
-    let (name, about) = (command.get_name(), command.get_about().unwrap_or_default());
-    let verb_name = verb.map_or("", Command::get_name);
-    writeln!(out, ".SS madctl {name} {verb_name}\n{about}.")?;
+    let verbs: Vec<_> = command.get_subcommands().collect();
+    let name = command.get_name();
+    if verbs.is_empty() {
+        return subsection(name, command, command, out);
+    }
+    for &verb in &verbs {
+        // A lone verb says less than its command.
+        let about = if verbs.len() == 1 { command } else { verb };
+        subsection(&format!("{name} {}", verb.get_name()), about, verb, out)?;
+    }
+    Ok(())
+}
+
+fn subsection(title: &str, about: &Command, leaf: &Command, out: &mut dyn Write) -> Result<()> {
+    let text = about.get_long_about().or(about.get_about());
+    let text = text.unwrap_or_default().to_string();
+    let text = text.trim_end_matches('.').replace("\n\n", ".\n.PP\n");
+    writeln!(out, ".SS madctl {title}\n{text}.")?;
     let mut options = Vec::new();
-    let leaf = verb.unwrap_or(command).clone().disable_help_flag(true);
-    Man::new(leaf).render_options_section(&mut options)?;
+    Man::new(leaf.clone().disable_help_flag(true)).render_options_section(&mut options)?;
     let options = String::from_utf8_lossy(&options);
     out.write_all(options.replace(".SH OPTIONS\n", "").as_bytes())
 }

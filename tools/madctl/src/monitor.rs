@@ -6,29 +6,43 @@ use crate::{
     cli::Monitor,
     decode,
     kernel::Control,
-    output::{Printer, Row},
+    output::Row,
     pcapng,
-    stop::Stop,
+    presence::{self, Presence},
+    private,
+    stop::{Stop, Woken},
 };
 use anyhow::{ensure, Context, Result};
 use mad_proto::ctl::{ByteSet, Capture, Packet};
-use std::{collections::HashMap, io::Read, time::Duration};
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::{self, ErrorKind, IsTerminal, Read, Seek, Write},
+    sync::{
+        atomic::{AtomicU64, Ordering::Relaxed},
+        Arc,
+    },
+    time::{Duration, Instant},
+};
 use zerocopy::FromBytes;
 
-/// Where packets go.
-enum Sink {
-    Lines(Printer),
-    File(pcapng::Writer),
+/// How often to look for devices that have come or gone.
+const LOOK: Duration = Duration::from_millis(500);
+
+/// Turns packets into bytes.
+enum Format {
+    Lines { is_json: bool, bytes: Vec<u8> },
+    Pcapng(pcapng::Writer),
 }
 
-impl Sink {
+impl Format {
     fn put(&mut self, device: &str, packet: &Packet, mad: &[u8]) -> Result<()> {
-        let out = match self {
-            Self::File(file) => return file.put(device, packet, mad),
-            Self::Lines(out) => out,
+        let (is_json, out) = match self {
+            Self::Pcapng(writer) => return writer.put(device, packet, mad),
+            Self::Lines { is_json, bytes } => (*is_json, bytes),
         };
         if packet.lost != 0 {
-            out.line(Row::default().number("lost", packet.lost))?;
+            (Row::default().number("lost", packet.lost)).write_line(is_json, out)?;
         }
         let is_sent = packet.flags & Packet::SENT != 0;
         let mut row = Row::default();
@@ -43,14 +57,83 @@ impl Sink {
         if mad.len() != mad_proto::wire::MAD_SIZE {
             row.number("length", packet.length);
         }
-        out.line(&row)
+        row.write_line(is_json, out)
     }
 
-    fn flush(&mut self) -> Result<()> {
+    fn bytes(&mut self) -> &mut Vec<u8> {
         match self {
-            Self::Lines(out) => out.flush(),
-            Self::File(file) => file.flush(),
+            Self::Lines { bytes, .. } => bytes,
+            Self::Pcapng(writer) => writer.bytes(),
         }
+    }
+}
+
+/// Where the bytes go.
+struct Output {
+    file: File,
+    name: String,
+    is_regular: bool,
+    /// How many MADs have been written whole.
+    written: Arc<AtomicU64>,
+    /// Counts the starts and the ends of writes, so it is odd during one.
+    steps: Arc<AtomicU64>,
+}
+
+impl Output {
+    fn open(options: &Monitor) -> Result<Self> {
+        let path = options.write.as_deref();
+        let name = match path.filter(|path| !private::is_stdout(path)) {
+            Some(path) => format!("{path:?}"),
+            None => "the standard output".into(),
+        };
+        let file = path.map_or_else(private::raw_stdout, private::create);
+        let file = file.with_context(|| format!("cannot write to {name}"))?;
+        ensure!(
+            path.is_none() || !file.is_terminal(),
+            "cannot write to {name}: it is a terminal, and a capture is not text"
+        );
+        Ok(Self {
+            is_regular: file.metadata()?.is_file(),
+            file,
+            name,
+            written: Arc::default(),
+            steps: Arc::default(),
+        })
+    }
+
+    /// Writes and empties `bytes`, in which MADs end at `ends`. After an error, a file ends with
+    /// its last whole MAD.
+    fn write(&mut self, bytes: &mut Vec<u8>, ends: &[usize]) -> Result<()> {
+        // A pipe takes a small piece as soon as it has room, so progress shows.
+        let piece = if self.is_regular {
+            bytes.len()
+        } else {
+            libc::PIPE_BUF
+        };
+        let (before, mut done, mut whole) = (self.written.load(Relaxed), 0, 0);
+        while done < bytes.len() {
+            self.steps.fetch_add(1, Relaxed);
+            let result = self.file.write(&bytes[done..bytes.len().min(done + piece)]);
+            self.steps.fetch_add(1, Relaxed);
+            let error = match result {
+                Ok(0) => io::Error::from(ErrorKind::WriteZero),
+                Ok(len) => {
+                    done += len;
+                    whole = ends.partition_point(|&end| end <= done);
+                    self.written.store(before + whole as u64, Relaxed);
+                    continue;
+                }
+                Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+                Err(error) => error,
+            };
+            let torn = (done - ends[..whole].last().unwrap_or(&0)) as u64;
+            if let (true, Ok(end)) = (self.is_regular, self.file.stream_position()) {
+                _ = self.file.set_len(end.saturating_sub(torn));
+            }
+            return Err(error).with_context(|| format!("cannot write to {}", self.name));
+        }
+        bytes.clear();
+        Ok(())
     }
 }
 
@@ -75,31 +158,13 @@ fn filter(options: &Monitor, control: &Control) -> Result<Capture> {
         capture.attr_id = attribute.id.into();
     }
     if let Some(link) = &options.at.link {
-        capture.flags |= Capture::MATCH_DEVICE | link.port.map_or(0, |_| Capture::MATCH_PORT);
-        capture.device = control.qps(Some(link))?[0].record.place.device;
+        capture.flags |= Capture::MATCH_DEVICE | Capture::MATCH_NAME;
+        capture.flags |= link.port.map_or(0, |_| Capture::MATCH_PORT);
+        let qp = control.qps(Some(link))?[0].record;
+        (capture.device, capture.device_name) = (qp.place.device, qp.device_name);
         capture.port = link.port.unwrap_or(0);
     }
     Ok(capture)
-}
-
-/// The names of devices, also of those that come during a capture.
-#[derive(Default)]
-struct Devices(HashMap<u32, String>);
-
-impl Devices {
-    fn refresh(&mut self, control: &Control) -> Result<()> {
-        let qps = control.qps(None)?.into_iter();
-        self.0
-            .extend(qps.map(|qp| (qp.record.place.device, qp.device)));
-        Ok(())
-    }
-
-    fn name(&mut self, control: &Control, index: u32) -> Result<&str> {
-        if !self.0.contains_key(&index) {
-            self.refresh(control)?;
-        }
-        Ok(self.0.entry(index).or_insert_with(|| format!("#{index}")))
-    }
 }
 
 /// Takes the first packet from what a read gave.
@@ -111,41 +176,118 @@ fn split<'a>(bytes: &mut &'a [u8]) -> Option<(Packet, &'a [u8])> {
     Some((packet, mad))
 }
 
-pub fn run(options: &Monitor, out: Printer) -> Result<()> {
-    let control = Control::open(match options.show_keys {
+fn print_totals(captured: u64, lost: u64) {
+    eprintln!("madctl: {captured} MADs captured, {lost} lost");
+}
+
+/// The totals of a capture that cannot be written to its end. What is left counts as lost.
+fn print_short_totals(control: &Control, written: &AtomicU64) {
+    let (totals, written) = (control.totals().unwrap_or_default(), written.load(Relaxed));
+    print_totals(
+        written,
+        (totals.captured + totals.lost).saturating_sub(written),
+    );
+}
+
+/// Catches signals, so that what the kernel holds is still written while the output takes it.
+fn stop(control: &Arc<Control>, output: &Output) -> Result<Stop> {
+    let (steps, is_regular, mut before) = (output.steps.clone(), output.is_regular, 0);
+    let is_stuck = move || {
+        let now = steps.load(Relaxed);
+        std::mem::replace(&mut before, now) == now && now % 2 == 1 && !is_regular
+    };
+    let (control, written, name) = (control.clone(), output.written.clone(), output.name.clone());
+    Ok(Stop::new(is_stuck, move || {
+        print_short_totals(&control, &written);
+        eprintln!("madctl: gave up writing to {name}");
+    })?)
+}
+
+struct Session {
+    control: Arc<Control>,
+    presence: Presence,
+    /// The names of devices, also of those that have gone.
+    names: BTreeMap<u32, String>,
+    format: Format,
+    output: Output,
+}
+
+impl Session {
+    fn look(&mut self) -> Result<()> {
+        let qps = self.presence.follow(&self.control)?;
+        self.names.extend(presence::devices(&qps));
+        Ok(())
+    }
+
+    /// Copies packets until `limit` or a signal, and gives how many were lost.
+    fn copy(&mut self, stop: &Stop, mut limit: u64) -> Result<u64> {
+        let (mut buffer, mut taken, mut lost) = (vec![0; 1 << 18], 0, 0);
+        let (mut at_signal, mut looked) = (None, Instant::now());
+        while taken < limit {
+            if at_signal.is_none() {
+                if looked.elapsed() >= LOOK {
+                    self.look()?;
+                    looked = Instant::now();
+                }
+                match stop.wait_for(&self.control.file, LOOK)? {
+                    Woken::Input => {}
+                    Woken::Timeout => continue,
+                    Woken::Signal => {
+                        limit = limit.min(at_signal.insert(self.control.totals()?).captured);
+                        continue;
+                    }
+                }
+            }
+            let len = (&self.control.file).read(&mut buffer)?;
+            let (mut bytes, mut ends) = (&buffer[..len], Vec::new());
+            while let Some((packet, mad)) = split(&mut bytes).filter(|_| taken < limit) {
+                let index = packet.place.device;
+                if !self.names.contains_key(&index) {
+                    self.look()?;
+                }
+                let name = self
+                    .names
+                    .entry(index)
+                    .or_insert_with(|| format!("#{index}"));
+                self.format.put(name, &packet, mad)?;
+                ends.push(self.format.bytes().len());
+                (taken, lost) = (taken + 1, lost + u64::from(packet.lost));
+            }
+            self.output.write(self.format.bytes(), &ends)?;
+        }
+        Ok(at_signal.map_or(lost, |totals| totals.lost))
+    }
+}
+
+pub fn run(options: &Monitor, is_json: bool) -> Result<()> {
+    let control = Arc::new(Control::open(match options.show_keys {
         true => "CAP_NET_RAW and CAP_NET_ADMIN",
         false => "CAP_NET_RAW",
-    })?;
+    })?);
     // The capture starts first, so that a refusal leaves an earlier file as it was.
     control.start_capture(filter(options, &control)?)?;
-    let mut sink = match &options.write {
-        Some(path) => Sink::File(
-            pcapng::Writer::create(path).with_context(|| format!("cannot write to {path:?}"))?,
-        ),
-        None => Sink::Lines(out),
+    let mut session = Session {
+        presence: Presence::new(&control, options.at.link.as_ref())?,
+        names: presence::devices(&control.qps(None)?),
+        format: match options.write {
+            Some(_) => Format::Pcapng(pcapng::Writer::new()?),
+            None => Format::Lines {
+                is_json,
+                bytes: Vec::new(),
+            },
+        },
+        output: Output::open(options)?,
+        control,
     };
-    let mut devices = Devices::default();
-    devices.refresh(&control)?;
-    let stop = Stop::new()?;
+    session.output.write(session.format.bytes(), &[])?;
+    let stop = stop(&session.control, &session.output)?;
     eprintln!("madctl: capturing");
 
-    let (mut buffer, mut taken, mut lost) = (vec![0; 1 << 18], 0, 0);
-    let (mut limit, mut at_signal) = (options.count.unwrap_or(u64::MAX), None);
-    while taken < limit {
-        if at_signal.is_none() && !stop.wait_for(&control.file)? {
-            // What the kernel holds by now is still written out.
-            limit = limit.min(at_signal.insert(control.totals()?).captured);
-            continue;
-        }
-        let len = (&control.file).read(&mut buffer)?;
-        let mut bytes = &buffer[..len];
-        while let Some((packet, mad)) = split(&mut bytes).filter(|_| taken < limit) {
-            sink.put(devices.name(&control, packet.place.device)?, &packet, mad)?;
-            (taken, lost) = (taken + 1, lost + u64::from(packet.lost));
-        }
-        sink.flush()?;
+    let result = session.copy(&stop, options.count.unwrap_or(u64::MAX));
+    let written = &session.output.written;
+    match result {
+        Ok(lost) => print_totals(written.load(Relaxed), lost),
+        Err(_) => print_short_totals(&session.control, written),
     }
-    let lost = at_signal.map_or(lost, |totals| totals.lost);
-    eprintln!("madctl: {taken} MADs captured, {lost} lost");
-    Ok(())
+    result.map(drop)
 }

@@ -51,6 +51,15 @@ impl Row {
     pub fn flag(&mut self, name: &'static str, is_set: bool) -> &mut Self {
         self.with(name, Value::Flag(is_set))
     }
+
+    /// Writes it as one line of a stream.
+    pub fn write_line(&self, is_json: bool, out: &mut impl Write) -> Result<()> {
+        match is_json {
+            true => serde_json::to_writer(&mut *out, self)?,
+            false => write!(out, "{self}")?,
+        }
+        Ok(writeln!(out)?)
+    }
 }
 
 /// The text in a field that is padded with zeros.
@@ -128,11 +137,7 @@ impl Printer {
 
     /// Prints one row of a stream.
     pub fn line(&mut self, row: &Row) -> Result<()> {
-        match self.is_json {
-            true => serde_json::to_writer(&mut self.out, row)?,
-            false => write!(self.out, "{row}")?,
-        }
-        Ok(writeln!(self.out)?)
+        row.write_line(self.is_json, &mut self.out)
     }
 
     pub fn flush(&mut self) -> Result<()> {

@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Captures that Wireshark dissects: pcapng, with each MAD in an ERF record of type InfiniBand.
+//! Captures that Wireshark dissects: pcapng, with each MAD in an ERF record of its link's type.
 //!
 //! The MAD layer never sees the headers below a MAD, so they are rebuilt from its addresses.
 
 use crate::{names, sysfs};
-use anyhow::{ensure, Result};
+use anyhow::Result;
 use mad_proto::{
     ctl::{Address, Packet},
-    wire::{MAD_SIZE, PERMISSIVE_LID},
+    wire::{MAD_SIZE, OPA_VERSION, PERMISSIVE_LID},
 };
 use pcap_file::{
     pcapng::{
@@ -24,14 +24,12 @@ use pcap_file::{
 };
 use std::{
     collections::{hash_map::Entry, HashMap},
-    fs::File,
-    io::{stdout, BufWriter, IsTerminal, Write},
-    os::{fd::AsFd, unix::fs::OpenOptionsExt},
-    path::Path,
     time::{Duration, Instant},
 };
 
 const ERF_INFINIBAND: u8 = 21;
+/// Omni-Path's 9B packets have InfiniBand's headers, and no variant CRC.
+const ERF_OMNI_PATH: u8 = 29;
 const ERF_VARIABLE_LENGTH: u8 = 0x04;
 const UD_SEND_ONLY: u8 = 0x64;
 const GSI_Q_KEY: u32 = 0x8001_0000;
@@ -54,30 +52,19 @@ impl Interface {
     }
 }
 
+/// Makes the bytes of a capture.
 pub struct Writer {
-    file: PcapNgWriter<BufWriter<File>>,
+    file: PcapNgWriter<Vec<u8>>,
     /// By device and port.
     interfaces: HashMap<(u32, u32), Interface>,
 }
 
 impl Writer {
-    /// Starts a file that only its owner can read, or with `-` the standard output.
-    pub fn create(path: &Path) -> Result<Self> {
-        let file = match path.to_str() {
-            Some("-") => stdout().as_fd().try_clone_to_owned()?.into(),
-            _ => (File::options().write(true).create(true).truncate(true))
-                .mode(0o600)
-                .open(path)?,
-        };
-        ensure!(
-            !file.is_terminal(),
-            "it is a terminal, and a capture is not text"
-        );
-        let mut this = Self {
-            file: PcapNgWriter::new(BufWriter::with_capacity(1 << 18, file))?,
+    pub fn new() -> Result<Self> {
+        Ok(Self {
+            file: PcapNgWriter::new(Vec::new())?,
             interfaces: HashMap::new(),
-        };
-        this.flush().map(|()| this)
+        })
     }
 
     pub fn put(&mut self, device: &str, packet: &Packet, mad: &[u8]) -> Result<()> {
@@ -99,7 +86,7 @@ impl Writer {
             _ => interface.lid(device, port) | u16::from(packet.path_bits),
         };
         let timestamp = Duration::from_nanos(packet.time_ns);
-        let record = erf(timestamp, &frame(packet, own_lid, mad));
+        let record = erf(packet, &frame(packet, own_lid, mad));
         self.file.write_pcapng_block(EnhancedPacketBlock {
             interface_id: interface.id,
             timestamp,
@@ -110,8 +97,9 @@ impl Writer {
         Ok(())
     }
 
-    pub fn flush(&mut self) -> Result<()> {
-        Ok(self.file.get_mut().flush()?)
+    /// What has been made, for the caller to take.
+    pub fn bytes(&mut self) -> &mut Vec<u8> {
+        self.file.get_mut()
     }
 }
 
@@ -131,12 +119,16 @@ fn options(packet: &Packet) -> Vec<PacketOption<'static>> {
     options
 }
 
-fn erf(time: Duration, frame: &[u8]) -> Vec<u8> {
-    let fixed_point = ((time.as_nanos() << 32) / 1_000_000_000) as u64;
+fn erf(packet: &Packet, frame: &[u8]) -> Vec<u8> {
+    let kind = match packet.flags & Packet::OPA {
+        0 => ERF_INFINIBAND,
+        _ => ERF_OMNI_PATH,
+    };
+    let fixed_point = ((u128::from(packet.time_ns) << 32) / 1_000_000_000) as u64;
     let len = frame.len() as u16;
     [
         &fixed_point.to_le_bytes()[..],
-        &[ERF_INFINIBAND, ERF_VARIABLE_LENGTH],
+        &[kind, ERF_VARIABLE_LENGTH],
         &(16 + len).to_be_bytes(),
         &[0; 2],
         &len.to_be_bytes(),
@@ -153,7 +145,7 @@ fn ends<T>(packet: &Packet, own: T, peer: T) -> (T, T) {
     }
 }
 
-/// The LRH, any GRH, the BTH, the DETH, the MAD, and zeros for both CRCs.
+/// The LRH, any GRH, the BTH, the DETH, the MAD, and zeros for the CRCs.
 fn frame(packet: &Packet, own_lid: u16, mad: &[u8]) -> Vec<u8> {
     let (slid, dlid) = ends(packet, own_lid, packet.peer.lid as u16);
     let (sgid, dgid) = ends(packet, packet.local_gid, packet.peer.gid);
@@ -162,8 +154,16 @@ fn frame(packet: &Packet, own_lid: u16, mad: &[u8]) -> Vec<u8> {
         0 => (15, 0),
         _ => (0, GSI_Q_KEY),
     };
+    // Wireshark reads any other MAD on an Omni-Path link as an InfiniBand packet.
+    let is_opa = packet.flags & Packet::OPA != 0 && mad.first() == Some(&OPA_VERSION);
+    let len = if is_opa {
+        mad.len()
+    } else {
+        mad.len().max(MAD_SIZE)
+    };
+    let padding = len.next_multiple_of(4) - len;
     let mut transport = [
-        &[UD_SEND_ONLY, 0][..],
+        &[UD_SEND_ONLY, (padding as u8) << 4][..],
         &packet.pkey.to_be_bytes(),
         &destination_qp.to_be_bytes(),
         &[0; 4],
@@ -173,7 +173,7 @@ fn frame(packet: &Packet, own_lid: u16, mad: &[u8]) -> Vec<u8> {
     ]
     .concat();
     // The headers, a whole MAD, and the invariant CRC.
-    transport.resize(20 + mad.len().max(MAD_SIZE).next_multiple_of(4) + 4, 0);
+    transport.resize(20 + len + padding + 4, 0);
 
     let length = (transport.len() as u16).to_be_bytes();
     let (next_header, grh) = match packet.peer.flags & Address::HAS_GID {
@@ -191,7 +191,56 @@ fn frame(packet: &Packet, own_lid: u16, mad: &[u8]) -> Vec<u8> {
         &slid.to_be_bytes(),
         &grh,
         &transport,
-        &[0; 2],
+        if is_opa { &[] } else { &[0; 2] },
     ]
     .concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::process::Command;
+
+    /// These fields of one received MAD, as tshark reads them.
+    fn dissect(flags: u32, mad: &[u8], fields: &[&str]) -> String {
+        let mut packet = Packet {
+            flags,
+            peer_qp: 1,
+            pkey: 0xffff,
+            ..Packet::default()
+        };
+        (packet.place.qp, packet.peer.lid) = (1, 0x777);
+        let mut writer = Writer::new().unwrap();
+        writer.put("hfi1_0", &packet, mad).unwrap();
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, writer.bytes()).unwrap();
+        let mut tshark = Command::new("tshark");
+        tshark.args(["-n", "-Tfields", "-e_ws.malformed", "-eerf.types.type"]);
+        tshark.args(fields.iter().map(|field| format!("-e{field}")));
+        let output = tshark.arg("-r").arg(file.path()).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    #[test]
+    fn f51_tshark_reads_an_omni_path_capture_as_such() {
+        // An SA's GetResp of a NodeRecord, whose fields lie elsewhere than on InfiniBand.
+        let mut mad = vec![0; 1001];
+        mad[..4].copy_from_slice(&[OPA_VERSION, 3, OPA_VERSION, 0x81]);
+        (mad[15], mad[17], mad[59]) = (9, 0x11, 42);
+        let fields = ["opa.9b.slid", "opa.mad.transactionid", "opa.sa.lid"];
+        assert_eq!(
+            dissect(Packet::OPA, &mad, &fields),
+            "\t29\t1911\t0x0000000000000009\t0x0000002a\n"
+        );
+        // The CM uses InfiniBand's MADs on both kinds of link.
+        mad.truncate(MAD_SIZE);
+        mad[..4].copy_from_slice(&[1, 7, 2, 3]);
+        for (flags, kind) in [(Packet::OPA, 29), (0, 21)] {
+            assert_eq!(
+                dissect(flags, &mad, &["infiniband.mad.transactionid"]),
+                format!("\t{kind}\t0x0000000000000009\n")
+            );
+        }
+    }
 }

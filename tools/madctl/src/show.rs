@@ -5,7 +5,7 @@
 use crate::{
     cli::{At, Peers},
     kernel::{Control, Qp},
-    names,
+    names, notice,
     output::{padded, Row},
     sysfs,
 };
@@ -13,6 +13,7 @@ use anyhow::Result;
 use mad_proto::{
     ctl::{self, Agent, Listed},
     engine::Phase,
+    subscription::Status,
     wire::class,
 };
 use std::{
@@ -111,12 +112,21 @@ impl Row {
 pub fn agents(at: &At) -> Result<Vec<Row>> {
     let scope = Scope::new(at)?;
     let (agents, managers) = (scope.list::<Agent>()?, sysfs::managers());
-    let mut rows = Vec::new();
+    let (subscriptions, mut rows) = (notice::subscriptions(&scope.control)?, Vec::new());
     for (qp, agent) in &agents {
         let mut row = agent_row(qp, agent);
         match agent.mgmt_class {
             0 => _ = row.text("role", "client"),
             _ => row.claim(agent),
+        }
+        if let Some(traps @ [_, ..]) = agent.traps.get(..agent.num_traps as usize) {
+            let has =
+                |state| !notice::traps_in(&subscriptions, &qp.link(), traps, state).is_empty();
+            let worst = [Status::Waiting, Status::Refused]
+                .into_iter()
+                .find(|&state| has(state));
+            let state = worst.unwrap_or(Status::InForce);
+            row.text("subscription", ctl::Subscription::STATES[state as usize]);
         }
         let is_manager = (managers.iter()).any(|sm| sm.pid == agent.pid && sm.link == qp.link());
         row.flag("rmpp", agent.flags & Agent::RMPP != 0)

@@ -19,6 +19,7 @@ use tavor::{Card, Feature, Model, Topology};
 const DEFAULT: [&str; 10] = [
     "conformance",
     "events",
+    "notices",
     "pair",
     "unmanaged",
     "fabric",
@@ -128,6 +129,12 @@ fn run_group(runner: &mut Runner, Group { name, kind, cards }: &Group, stack: St
             runner.group(group, single, &applicable(&lists));
         }
         "functions" => runner.group(group, single, cases::FUNCTIONS),
+        "notices" if stack != Stack::Rust => {}
+        "notices" => runner.group(
+            group,
+            || cases::with_partition_file(unmanaged()?),
+            cases::NOTICES,
+        ),
         "models" => runner.group(group, single, cases::MODELS),
         "pair" => runner.group(
             group,

@@ -10,25 +10,25 @@ use crate::{
 use harness::{ensure, wait_for, Context, Result};
 
 /// `samples/srp_discover`, loaded.
-struct Module {
+pub struct Module {
     /// Where in the kernel's log it starts.
     start: usize,
 }
 
 impl Module {
-    fn load(c: &mut Cluster) -> Result<Self> {
+    pub fn load(c: &mut Cluster) -> Result<Self> {
         let guest = c.on(SUBSCRIBER);
         let start = guest.kernel_log()?.len();
         guest.sh("insmod /modules/tests/srp_discover.ko")?;
         Ok(Self { start })
     }
 
-    fn unload(self, c: &mut Cluster) -> Result<()> {
+    pub fn unload(self, c: &mut Cluster) -> Result<()> {
         c.on(SUBSCRIBER).sh("rmmod srp_discover").map(drop)
     }
 
     /// What it has said of the subscriber's port.
-    fn lines(&self, c: &mut Cluster) -> Result<Vec<String>> {
+    pub fn lines(&self, c: &mut Cluster) -> Result<Vec<String>> {
         let prefix = format!("{}: srp_discover: port 1: ", c.device(SUBSCRIBER));
         let log = c.on(SUBSCRIBER).kernel_log()?;
         let said = |line: &str| Some(line.split_once(&prefix)?.1.trim_end().to_owned());
@@ -47,7 +47,7 @@ impl Module {
     }
 
     /// Waits until the last scan is whole and has found these targets.
-    fn wait_for_targets(&self, c: &mut Cluster, expected: &[&str]) -> Result<()> {
+    pub fn wait_for_targets(&self, c: &mut Cluster, expected: &[&str]) -> Result<()> {
         wait_for(&format!("a scan that finds {expected:?}"), || {
             let lines = self.lines(c)?;
             let scan = lines
@@ -66,7 +66,7 @@ impl Module {
 }
 
 /// Waits until the SA has so many subscriptions to trap 65.
-fn wait_for_subscriptions(c: &mut Cluster, count: usize) -> Result<()> {
+pub fn wait_for_subscriptions(c: &mut Cluster, count: usize) -> Result<()> {
     let query = c.diag_command(0, "saquery --smkey 1 InformInfoRecord");
     let script =
         format!(r"{query} >/tmp/table; test $(grep -c 'trap_num\.*65$' /tmp/table) = {count}");

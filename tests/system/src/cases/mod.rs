@@ -14,6 +14,7 @@ mod madctl;
 mod malformed;
 mod managers;
 mod mlx5;
+mod notices;
 mod recovery;
 mod rmpp;
 mod srp;
@@ -25,6 +26,7 @@ use harness::{Guest, Result};
 
 pub use events::{a_pulled_cable_is_routed_around, the_driver_and_the_stack_reload};
 pub use faults::test_bed;
+pub use notices::with_partition_file;
 pub use srp::use_disk;
 pub use tables::large_fabric;
 
@@ -133,6 +135,16 @@ pub const FUNCTIONS: &[Case] = cases![
     mlx5::srp_uses_fast_registration,
     mlx5::the_host_sets_the_node_description,
     mlx5::rping_runs_on_user_verbs,
+];
+
+/// For one guest with both of our modules, whose SM is reconfigured and restarted.
+pub const NOTICES: &[Case] = cases![
+    notices::f49_another_program_subscribes_to_the_same_trap,
+    notices::f48_the_default_partition_moves,
+    notices::f55_the_srp_sample_looks_in_each_partition,
+    notices::f57_an_override_checks_the_sa_key,
+    notices::f56_subscribers_wait_while_no_sm_runs,
+    notices::f47_opensm_restarts_without_client_reregister,
 ];
 
 /// For two guests.
