@@ -20,11 +20,11 @@ use kernel::{
 };
 use mad_proto::{
     engine::{Client, Engine, Policy, PostError, Profile, Refusal},
+    journal::Program,
     notice::Interest,
     registration::{Claim, Role},
     rmpp,
     smi::{self, Outbound},
-    stats::Event,
     store::Handle,
     wire::{class, Header, Qp},
 };
@@ -147,6 +147,11 @@ impl core::ops::Deref for Member {
 }
 
 impl Client for Member {
+    fn program(&self) -> Program {
+        let Identity { pid, name } = self.identity;
+        Program { pid, name }
+    }
+
     #[inline]
     fn may_receive(&self, pkey_index: u16) -> bool {
         self.c.check_security(pkey_index).is_ok()
@@ -215,7 +220,7 @@ impl Agent {
                 }
             },
             Err(Refusal::Collision) => {
-                qp.count(Event::AgentRefused);
+                agent.count_refusal("has_owner");
                 if let Some((owner, method)) = rival.filter(|_| qp.refusal_lines.allows()) {
                     let (class, version) = agent.class;
                     log::error(&qp.pair, fmt!(
@@ -226,7 +231,7 @@ impl Agent {
                 Err(EADDRINUSE)
             }
             Err(Refusal::Limit) => {
-                qp.count(Event::AgentRefused);
+                agent.count_refusal("limit");
                 Err(ENOSPC)
             }
         }

@@ -57,6 +57,9 @@ impl Agent {
             result = wire.send_datagram(to, handle, mad);
             result.ok()
         });
+        if matches!(result, Ok(Ok(()))) {
+            state.engine.time_response(&mad.header);
+        }
         self.qp.follow_up(&mut state, clock::now());
         result
     }

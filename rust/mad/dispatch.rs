@@ -5,7 +5,7 @@
 use crate::{
     abi::{self, observe, Packet, Reroute, SharedPacket},
     agent::Agent,
-    listener,
+    history, listener,
     qp::MadQp,
     reply::ReturnPath,
     stray, subscription, HEAP,
@@ -13,6 +13,7 @@ use crate::{
 use kernel::{prelude::*, sync::Arc};
 use mad_proto::{
     address::Source,
+    ctl::Subject,
     engine::{Incoming, Verdict},
     redirect::Redirect,
     report::{self, History, Novelty},
@@ -70,8 +71,13 @@ impl Dispatcher {
     /// Takes a packet from the wire.
     #[inline]
     pub(crate) fn receive(&mut self, reception: Reception<'_>) {
-        if let Err(reason) = self.examine(reception) {
-            self.qp.count_drop(0, reason);
+        let Reception {
+            arrival,
+            buffer,
+            len,
+        } = reception;
+        if let Err(reason) = self.examine(arrival, buffer, len) {
+            self.qp.count_drop_of(0, reason, arrival, buffer);
         }
     }
 
@@ -104,12 +110,7 @@ impl Dispatcher {
 
     /// Takes a packet as far as the driver. It is copied only once it is known to go further.
     #[inline]
-    fn examine(&mut self, reception: Reception<'_>) -> Result<(), Reason> {
-        let Reception {
-            arrival,
-            buffer,
-            len,
-        } = reception;
+    fn examine(&mut self, arrival: &Arrival, buffer: &mut [u8], len: usize) -> Result<(), Reason> {
         let (qp, port) = (&self.qp, self.qp.port());
         if observe::is_on() {
             observe::received(qp, arrival, buffer.get(..len).unwrap_or(buffer));
@@ -138,9 +139,11 @@ impl Dispatcher {
         if self.node.has_sma {
             self.reply.fill(0);
         }
+        let started = history::start_firmware(&first_mad(buffer)?.header);
         let done = qp
             .pair
             .process_mad(port.number(), arrival, buffer, &mut self.reply);
+        qp.time_firmware(started.filter(|_| done.result == Processed::Replied));
         let path = ReturnPath {
             pkey_index: if self.node.is_opa {
                 done.pkey_index
@@ -277,6 +280,7 @@ impl Dispatcher {
     ) -> Option<Packet> {
         let qp = &self.qp;
         let mut reply = |to: &Packet, control| qp.reply_rmpp(to.arrival(), to.mad(), control);
+        let subject = Subject::of(packet.mad(), Some(source.peer()));
         let is_first = packet.mad().rmpp.segment.get() == 1;
         let mut reassembler = qp.reassembler.lock();
         let step = reassembler.receive(&HEAP, packet, source, segment, now, &mut reply);
@@ -288,7 +292,7 @@ impl Dispatcher {
             Step::Kept => None,
             Step::Complete(message) => Some(message),
             Step::Dropped(reason) => {
-                qp.count_drop(segment.agent, reason);
+                (qp.state.lock().engine).count_drop_of(segment.agent, reason, subject);
                 None
             }
         }
@@ -343,7 +347,7 @@ impl Dispatcher {
                         .is_ok()
             });
         if novelty == Some(Novelty::Repeat) {
-            qp.count_drop(0, Reason::RepeatedReport);
+            qp.count_drop_of(0, Reason::RepeatedReport, packet.arrival(), packet.bytes());
         }
         if !listeners.is_empty() {
             let message = listener::Message::new(packet);
@@ -361,6 +365,10 @@ impl Dispatcher {
     /// Answers a request that no agent owns, where the protocol wants an answer.
     #[inline(never)]
     fn answer_unowned(&self, packet: SharedPacket, is_heard: bool, stage: Stage) {
+        if !is_heard {
+            self.qp
+                .count_drop_of(0, Reason::NoAgent, packet.arrival(), packet.bytes());
+        }
         let Ok(mut packet) = packet.into_first() else {
             return self.qp.count_drop(0, Reason::ReplyFailed);
         };
@@ -377,9 +385,6 @@ impl Dispatcher {
                 .then(|| wire::refuse(header))
                 .flatten()
         };
-        if !is_heard {
-            self.qp.count_drop(0, Reason::NoAgent);
-        }
         if let Some(reply) = len.and_then(|len| packet.bytes().get(..len)) {
             let path = ReturnPath {
                 pkey_index: stage.reply_pkey_index,

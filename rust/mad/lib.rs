@@ -20,6 +20,7 @@ mod agent;
 mod ctl;
 mod datagram;
 mod dispatch;
+mod history;
 mod listener;
 mod local;
 mod log;

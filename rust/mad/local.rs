@@ -51,6 +51,7 @@ fn process(sender: &Agent, buffer: &Posted, slid: u16) -> Result<Option<Delivery
     let from_sender = arrival(slid, buffer.exit_port(), buffer.pkey_index(), sent.len());
     let smp = Packet::new(port, &from_sender, sent)?;
     let mut reply = Packet::new(port, &from_sender, &[])?;
+    let started = crate::history::start_firmware(&smp.mad().header);
     let done = qp.pair.process_mad(
         buffer.exit_port(),
         &from_sender,
@@ -63,6 +64,7 @@ fn process(sender: &Agent, buffer: &Posted, slid: u16) -> Result<Option<Delivery
         Processed::Failed => return Err(EINVAL),
         Processed::Consumed => return Ok(None),
         Processed::Replied => {
+            qp.time_firmware(started);
             if observe::is_on() {
                 let bytes = reply.bytes().get(..done.len).unwrap_or(reply.bytes());
                 observe::local(sender, false, buffer.pkey_index(), bytes);

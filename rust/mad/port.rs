@@ -5,7 +5,7 @@
 use crate::{
     abi::{OwnAgent, LAYER},
     ctl::ControlFile,
-    log,
+    history, log,
     qp::MadQp,
     worker::Worker,
 };
@@ -142,6 +142,7 @@ impl Ports {
 }
 
 struct OpenPort {
+    _events: Option<history::Watch>,
     _counters: Folder<PortCounters>,
     qps: KVec<OpenQp>,
 }
@@ -166,8 +167,10 @@ impl OpenPort {
             counted.push(Arc::clone(&qp.agents), GFP_KERNEL)?;
             qps.push(qp, GFP_KERNEL)?;
         }
+        let _events = counted.last().map(history::watch).transpose()?;
         let counters = Arc::new(PortCounters(counted), GFP_KERNEL)?;
         Ok(Self {
+            _events,
             _counters: Folder::new(port, c"mad", PortCounters::names(), counters)?,
             qps,
         })

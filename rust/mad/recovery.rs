@@ -10,7 +10,6 @@ use kernel::{
 };
 use mad_proto::{
     recovery::{Outage, Progress},
-    stats::Event,
     Millis,
 };
 use rdma::{
@@ -165,7 +164,7 @@ impl Recovery {
         match result {
             Ok(()) => {
                 self.due = None;
-                self.qp.count(Event::Reset);
+                self.qp.count_reset();
                 self.set_down(false);
             }
             Err(failure) => dev_dbg!(self.qp.port().log(), "no repair: {:?}\n", failure),

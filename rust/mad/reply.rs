@@ -7,12 +7,7 @@ use crate::{
     qp::MadQp,
 };
 use kernel::prelude::*;
-use mad_proto::{
-    rmpp::Control,
-    stats::{Event, Reason},
-    trap,
-    wire::Mad,
-};
+use mad_proto::{rmpp::Control, stats::Reason, trap, wire::Mad};
 use rdma::{
     address::{Address, Arrival, Datagram},
     verbs::PdAh,
@@ -82,7 +77,7 @@ impl MadQp {
         let route = status.and_then(|s| Ok((s, trap::route(&mad.header, s.lid, s.sm_lid)?)));
         let (status, qp) = match route {
             Ok(route) => route,
-            Err(reason) => return self.count_drop(0, reason),
+            Err(reason) => return self.count_drop_of(0, reason, arrival, mad.as_bytes()),
         };
         let sm = Address {
             lid: status.sm_lid as u16,
@@ -98,7 +93,9 @@ impl MadQp {
             };
             own.post(to, mad.as_bytes())
         });
-        (self.state.lock().engine.counters).count(Event::TrapForwarded, is_sent.into());
+        if is_sent {
+            self.count_trap(mad, status.sm_lid);
+        }
     }
 
     /// Makes the address handle for one more packet, unless too many are waiting.

@@ -10,13 +10,14 @@ use crate::{
     qp::MadQp,
 };
 use kernel::prelude::*;
-use mad_proto::stats::Reason;
+use mad_proto::{ctl::Subject, stats::Reason};
 
 /// Gives a response that no agent of `from` takes to the thread of its agent's QP. May sleep.
 #[cold]
 pub(crate) fn pass_on(from: &MadQp, packet: Packet) {
+    let subject = Subject::of(packet.mad(), Some(packet.arrival().source().peer()));
     if let Err(reason) = try_pass_on(from, packet) {
-        from.count_drop(0, reason);
+        from.state.lock().engine.count_drop_of(0, reason, subject);
     }
 }
 

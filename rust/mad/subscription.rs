@@ -11,6 +11,7 @@ use kernel::{
 };
 use mad_proto::{
     inform::{Home, Route},
+    journal::Fact,
     notice::Interest,
     report::{History, Novelty},
     sa::{InformInfo, InformInfoRecord, DEFAULT_PKEY},
@@ -112,7 +113,20 @@ impl Manager {
         let mut state = self.state.lock();
         let news = state.traps.answered(request, answer, clock::now());
         let (log, number) = (self.qp.port().log(), self.qp.port().number());
-        match news.filter(|_| !state.is_closed) {
+        let news = news.filter(|_| !state.is_closed);
+        if let Some(status) = news {
+            let reason = if status == Status::Refused {
+                "refused"
+            } else {
+                "waiting"
+            };
+            let values = [request.trap.into(), 0];
+            self.qp.note(&Fact {
+                values,
+                ..Fact::new("subscription", reason)
+            });
+        }
+        match news {
             Some(Status::Refused) => dev_warn!(
                 log,
                 "port {}: the SA refuses to report trap {}\n",
@@ -149,6 +163,7 @@ impl Manager {
         let has_lost = (state.traps).checked(check, table.as_deref(), &mut records, clock::now());
         drop(records);
         if has_lost {
+            self.qp.note(&Fact::new("subscription", "lost"));
             let port = self.qp.port();
             dev_info!(
                 port.log(),

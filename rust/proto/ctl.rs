@@ -4,12 +4,20 @@
 
 #![allow(missing_docs)]
 
-use crate::{address, wire::Header};
+use crate::{
+    address,
+    wire::{class, Header, Mad, OPA_VERSION},
+};
 use zerocopy_derive::{FromBytes, Immutable, IntoBytes};
 
 pub const LIST: u32 = 0x1be0;
 pub const CAPTURE: u32 = 0x1be1;
 pub const TOTALS: u32 = 0x1be2;
+pub const SET_LIMIT: u32 = 0x1be3;
+pub const DEL_LIMIT: u32 = 0x1be4;
+
+/// The buckets of a histogram.
+pub const BUCKETS: usize = 100;
 
 /// The cursor after the last page.
 pub const END: u64 = u64::MAX;
@@ -130,6 +138,52 @@ structs! {
         trap: u32,
         device_name: [u8; 64],
     }
+    Subject {
+        peer: Address,
+        flags: u16,
+        attr_id: u16,
+        mgmt_class: u8,
+        method: u8,
+        hops: u8,
+        reserved: u8,
+        path: [u8; 64],
+    }
+    Entry = 7 {
+        sequence: u64,
+        first_ns: u64,
+        last_ns: u64,
+        count: u64,
+        subject: Subject,
+        event: [u8; 16],
+        reason: [u8; 24],
+        name: [u8; 16],
+        pid: u32,
+        values: [u32; 2],
+        reserved: u32,
+    }
+    Latency = 8 {
+        class: u32,
+        stage: u32,
+        sum_us: u64,
+        buckets: [u64; BUCKETS],
+    }
+    Slow = 9 {
+        time_ns: u64,
+        subject: Subject,
+        micros: u32,
+        reserved: u32,
+    }
+    Limit = 10 {
+        size: u32,
+        flags: u32,
+        place: Place,
+        mgmt_class: u32,
+        peer: Address,
+        rate: u32,
+        burst: u32,
+        passed: u64,
+        dropped: u64,
+    }
     Capture {
         size: u32,
         flags: u32,
@@ -200,6 +254,49 @@ impl Request {
 impl Subscription {
     /// The names of the values of `state`.
     pub const STATES: [&str; 3] = ["waiting", "in-force", "refused"];
+}
+
+impl Subject {
+    pub const HAS_CLASS: u16 = 1 << 0;
+    pub const HAS_MAD: u16 = 1 << 1;
+    pub const HAS_PATH: u16 = 1 << 2;
+
+    /// A MAD, and whom it came from or went to.
+    pub fn of(mad: &Mad, peer: Option<address::Peer>) -> Self {
+        let header = &mad.header;
+        let mut this = Self {
+            peer: peer.map(Into::into).unwrap_or_default(),
+            flags: Self::HAS_CLASS | Self::HAS_MAD,
+            attr_id: header.attribute.get(),
+            mgmt_class: header.class,
+            method: header.method,
+            ..Self::default()
+        };
+        if header.class == class::SM_DIRECTED {
+            let start = if header.class_version == OPA_VERSION {
+                40
+            } else {
+                128
+            };
+            let [_, hops] = header.class_specific;
+            (this.flags, this.hops) = (this.flags | Self::HAS_PATH, hops.min(63));
+            let ports = zerocopy::IntoBytes::as_bytes(mad).iter().skip(start);
+            let hops = this.path.iter_mut().zip(ports).skip(1).take(hops.into());
+            hops.for_each(|(to, from)| *to = *from);
+        }
+        this
+    }
+}
+
+impl Latency {
+    /// The names of the values of `class` and of `stage`.
+    pub const CLASSES: [&str; 5] = ["sm", "sa", "perf", "cm", "other"];
+    pub const STAGES: [&str; 4] = ["queue", "wire", "firmware", "server"];
+}
+
+impl Limit {
+    pub const MATCH_CLASS: u32 = 1 << 0;
+    pub const EACH_PEER: u32 = 1 << 1;
 }
 
 impl Capture {

@@ -104,6 +104,8 @@ named! {
         UnreadLimit = "unread_limit",
         /// Its GRH gives no address to reply to.
         BadAddress = "bad_address",
+        /// It was a request beyond a limit that the administrator has set.
+        RateLimit = "rate_limit",
     }
 }
 

@@ -5,19 +5,23 @@
 use crate::{device::Port, sys};
 use kernel::{container_of, prelude::*, types::Opaque};
 
-/// The events after which the SA may be another one, or have forgotten the port.
-const SA_EVENTS: [sys::ib_event_type; 5] = [
-    sys::IB_EVENT_PORT_ACTIVE,
-    sys::IB_EVENT_LID_CHANGE,
-    sys::IB_EVENT_PKEY_CHANGE,
-    sys::IB_EVENT_SM_CHANGE,
-    sys::IB_EVENT_CLIENT_REREGISTER,
+/// A port's events. After all but the first, the SA may be another one, or have forgotten the port.
+const EVENTS: [(sys::ib_event_type, &str); 6] = [
+    (sys::IB_EVENT_PORT_ERR, "down"),
+    (sys::IB_EVENT_PORT_ACTIVE, "active"),
+    (sys::IB_EVENT_LID_CHANGE, "lid_change"),
+    (sys::IB_EVENT_PKEY_CHANGE, "pkey_change"),
+    (sys::IB_EVENT_SM_CHANGE, "sm_change"),
+    (sys::IB_EVENT_CLIENT_REREGISTER, "reregister"),
 ];
 
 /// What a [`SaWatch`] calls.
 pub trait SaObserver: Send + Sync + 'static {
     /// Whatever the port has registered at the SA should be registered again. May sleep.
     fn register_again(&self);
+
+    /// The port has had the event with this name. May sleep.
+    fn port_event(&self, _name: &'static str) {}
 }
 
 /// Tells an observer of a port's events until it is dropped.
@@ -66,11 +70,15 @@ impl<T: SaObserver> SaWatch<T> {
             let this = container_of!(Opaque::cast_from(handler), Self, handler);
             (&*this, &*event)
         };
-        if SA_EVENTS.contains(&event.event)
-            // SAFETY: Each of these events names a port.
-            && unsafe { event.element.port_num } == this.port.number()
-        {
-            this.observer.register_again();
+        let Some((kind, name)) = EVENTS.into_iter().find(|own| own.0 == event.event) else {
+            return;
+        };
+        // SAFETY: Each of these events names a port.
+        if unsafe { event.element.port_num } == this.port.number() {
+            this.observer.port_event(name);
+            if kind != sys::IB_EVENT_PORT_ERR {
+                this.observer.register_again();
+            }
         }
     }
 }

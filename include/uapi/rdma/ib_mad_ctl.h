@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0 WITH Linux-syscall-note */
 /*
- * /dev/infiniband/madctl: listings of the MAD layer's state, and packet capture.
+ * /dev/infiniband/madctl: listings of the MAD layer's state, limits, and packet capture.
  *
  * The arguments of ioctls follow the rules of ib_user_mad_ext.h. Records only
  * grow at the end. A caller sees only the devices of its network namespace.
@@ -42,6 +42,10 @@ enum {
 	IB_MAD_CTL_REASSEMBLIES,
 	IB_MAD_CTL_PEERS,
 	IB_MAD_CTL_SUBSCRIPTIONS,
+	IB_MAD_CTL_LOG,
+	IB_MAD_CTL_LATENCIES,
+	IB_MAD_CTL_SLOWEST,
+	IB_MAD_CTL_LIMITS,
 };
 
 #define IB_MAD_CTL_END (~(__u64)0)
@@ -165,6 +169,85 @@ struct ib_mad_ctl_subscription {
 };
 
 enum {
+	IB_MAD_CTL_HAS_CLASS	= 1 << 0,
+	IB_MAD_CTL_HAS_MAD	= 1 << 1,	/* method and attr_id */
+	IB_MAD_CTL_HAS_PATH	= 1 << 2,	/* of a directed SMP */
+};
+
+/* A peer and a kind of MAD, as far as they are known. */
+struct ib_mad_ctl_subject {
+	struct ib_mad_ctl_address peer;
+	__u16 flags;
+	__u16 attr_id;
+	__u8 mgmt_class;
+	__u8 method;
+	__u8 hops;
+	__u8 reserved;
+	__u8 path[64];
+};
+
+/* An entry of a QP's log. Documentation/monitoring.md lists the events and reasons. */
+struct ib_mad_ctl_entry {
+	__aligned_u64 sequence;	/* new whenever the entry changes */
+	__aligned_u64 first_ns;	/* CLOCK_REALTIME */
+	__aligned_u64 last_ns;
+	__aligned_u64 count;
+	struct ib_mad_ctl_subject subject;
+	char event[16];		/* these three need not end in a zero */
+	char reason[24];
+	char name[16];		/* of the program or the module, or empty */
+	__u32 pid;
+	/*
+	 * port: its LID and the SM's. abort: the RMPP status. send-error: the
+	 * completion's status and vendor error. trap, subscription: the trap's
+	 * number. reset: the QP's number.
+	 */
+	__u32 values[2];
+	__u32 reserved;
+};
+
+/*
+ * A histogram of microseconds. Bucket n < 4 counts n. Any other starts at
+ * (4 + n % 4) << (n / 4 - 1), and the last has no end.
+ */
+struct ib_mad_ctl_latency {
+	__u32 class_group;	/* SM, SA, performance, CM, other */
+	__u32 stage;		/* queue, wire, firmware, server */
+	__aligned_u64 sum_us;
+	__aligned_u64 buckets[100];
+};
+
+/* The longest recent wait for one of the slowest peers. */
+struct ib_mad_ctl_slow {
+	__aligned_u64 time_ns;
+	struct ib_mad_ctl_subject subject;
+	__u32 micros;
+	__u32 reserved;
+};
+
+enum {
+	IB_MAD_CTL_LIMIT_MATCH_CLASS	= 1 << 0,
+	IB_MAD_CTL_LIMIT_EACH_PEER	= 1 << 1,	/* not with a peer */
+};
+
+/*
+ * A limit on the requests that reach a QP's agents. Its flags, class and peer
+ * name it: setting it again replaces it, and deleting one that does not exist
+ * gives ENOENT. A QP takes 32, and then gives ENOSPC. Needs CAP_NET_ADMIN.
+ */
+struct ib_mad_ctl_limit {
+	__u32 size;
+	__u32 flags;
+	struct ib_mad_ctl_place place;
+	__u32 mgmt_class;
+	struct ib_mad_ctl_address peer;	/* a LID, a GID, or zeros for any */
+	__u32 rate;			/* 1 to 10,000,000 a second */
+	__u32 burst;			/* 1 to 10,000,000 */
+	__aligned_u64 passed;		/* in listings */
+	__aligned_u64 dropped;
+};
+
+enum {
 	IB_MAD_CTL_MATCH_DEVICE	= 1 << 0,
 	IB_MAD_CTL_MATCH_PORT	= 1 << 1,
 	IB_MAD_CTL_MATCH_ATTR	= 1 << 2,
@@ -229,5 +312,7 @@ struct ib_mad_ctl_packet {
 #define IB_MAD_CTL_LIST		IB_MAD_CTL_IOCTL(0)
 #define IB_MAD_CTL_CAPTURE	IB_MAD_CTL_IOCTL(1)
 #define IB_MAD_CTL_TOTALS	IB_MAD_CTL_IOCTL(2)
+#define IB_MAD_CTL_SET_LIMIT	IB_MAD_CTL_IOCTL(3)
+#define IB_MAD_CTL_DEL_LIMIT	IB_MAD_CTL_IOCTL(4)
 
 #endif /* IB_MAD_CTL_H */

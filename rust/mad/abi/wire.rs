@@ -13,6 +13,7 @@ use mad_proto::{
 };
 use rdma::{
     address::Datagram,
+    os::clock,
     verbs::{NoRoute, QueuePair, SendQueue},
 };
 
@@ -80,6 +81,18 @@ impl engine::Wire<Posted> for Wire {
         // packets back, and until then the client or the route keeps the address handle alive.
         let result = unsafe { queue.post(target, packet.handle.into(), fill) };
         self.note(result)
+    }
+
+    fn first_mad<'a>(&self, buffer: &'a Posted) -> &'a Mad {
+        buffer.mad()
+    }
+
+    fn micros(&self) -> u32 {
+        clock::micros()
+    }
+
+    fn wall_time(&self) -> u64 {
+        clock::wall_time()
     }
 
     fn dropped(&self, id: u32, reason: Reason) {

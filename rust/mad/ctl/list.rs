@@ -6,7 +6,7 @@ use crate::{abi::LAYER, port::QpLease, qp::MadQp, subscription};
 use kernel::prelude::*;
 use mad_proto::{
     ctl::{self, Listed},
-    peers,
+    journal, latency, limit, peers,
     registration::Role,
     stats::{Event, Reason},
     subscription::MAX_PORT_TRAPS,
@@ -76,7 +76,7 @@ fn next_qp(cursor: u64) -> Option<QpLease> {
     qps.min_by_key(|qp| rank(&qp.place())).cloned()
 }
 
-fn find(place: &ctl::Place) -> Result<QpLease> {
+pub(super) fn find(place: &ctl::Place) -> Result<QpLease> {
     let qp = next_qp(rank(place)).filter(|qp| qp.place().as_bytes() == place.as_bytes());
     qp.ok_or(ENODEV)
 }
@@ -152,12 +152,29 @@ impl Page {
                 self.scan(qp, transfers.into(), reassembly);
             }
             ctl::Peer::KIND => self.scan(qp, peers::CAPACITY as u64, peer),
+            ctl::Entry::KIND => self.scan(qp, journal::CAPACITY as u64, |qp, at| {
+                qp.state.lock().engine.journal.get(at as usize)
+            }),
+            ctl::Latency::KIND => self.scan(qp, latency::HISTOGRAMS as u64, |qp, at| {
+                qp.state.lock().engine.latencies.histogram(at as usize)
+            }),
+            ctl::Slow::KIND => self.scan(qp, latency::SLOWEST as u64, |qp, at| {
+                qp.state
+                    .lock()
+                    .engine
+                    .latencies
+                    .slow(at as usize, clock::now())
+            }),
+            ctl::Limit::KIND => self.scan(qp, limit::MAX_LIMITS as u64, |qp, at| {
+                qp.state.lock().engine.limits.as_ref()?.get(at as usize)
+            }),
             _ => return Err(EOPNOTSUPP),
         }
         Ok(())
     }
 
     /// Goes on through a table of `slots`, of which `read` describes one.
+    #[inline(never)]
     fn scan<T: Listed>(&mut self, qp: &MadQp, slots: u64, read: fn(&MadQp, u32) -> Option<T>) {
         let end = slots.min(self.cursor.saturating_add(MAX_SLOTS));
         while self.cursor < end && !self.is_full() {

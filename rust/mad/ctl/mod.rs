@@ -6,6 +6,7 @@
 //! removal.
 
 pub(crate) mod capture;
+mod limit;
 mod list;
 mod ring;
 
@@ -70,6 +71,8 @@ impl Operations for ControlFile {
         let argument = ioctl.argument;
         match ioctl.command {
             ctl::LIST => return list::page(argument),
+            ctl::SET_LIMIT => limit::set(argument)?,
+            ctl::DEL_LIMIT => limit::delete(argument)?,
             ctl::CAPTURE => {
                 let wanted =
                     read_sized(argument, core::mem::offset_of!(ctl::Capture, device_name))?;
@@ -126,6 +129,11 @@ same_layout! {
     Reassembly = ib_mad_ctl_reassembly: age_ms, header, peer, segments, received, early, window;
     Peer = ib_mad_ctl_peer: peer, mgmt_class;
     Subscription = ib_mad_ctl_subscription: state, clients, trap, device_name;
+    Subject = ib_mad_ctl_subject: flags, attr_id, mgmt_class, method, hops, path;
+    Entry = ib_mad_ctl_entry: first_ns, last_ns, count, subject, event, reason, name, pid, values;
+    Latency = ib_mad_ctl_latency: stage, sum_us, buckets;
+    Slow = ib_mad_ctl_slow: subject, micros;
+    Limit = ib_mad_ctl_limit: flags, place, mgmt_class, peer, rate, burst, passed, dropped;
     Capture = ib_mad_ctl_capture: flags, buffer_size, device, port, attr_id, classes, methods;
     Totals = ib_mad_ctl_totals: captured, lost;
     Packet = ib_mad_ctl_packet: length, lost, time_ns, place, flags, agent, peer, local_gid, sl;

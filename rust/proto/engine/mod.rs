@@ -18,6 +18,7 @@ mod datagram;
 mod inspect;
 mod queue;
 mod receive;
+mod record;
 mod timers;
 mod transaction;
 mod transfers;
@@ -30,9 +31,13 @@ pub use receive::{Incoming, Verdict, MAX_REDIRECTS};
 pub use transaction::{Outcome, Policy, Request};
 
 use crate::{
+    journal::{Journal, Program},
+    latency::{Latencies, Micros},
+    limit::Limits,
     rmpp::Layout,
     stats::{Counters, Event, Reason},
     store::{Handle, Heap, List, NoMemory, Slot, Spare, Table, Wheel},
+    wire::Mad,
 };
 use agents::{Agent, Claimant};
 use transaction::Transaction;
@@ -59,6 +64,11 @@ pub trait Environment {
 pub trait Client: Clone {
     /// Whether the security policy lets it receive in this partition.
     fn may_receive(&self, pkey_index: u16) -> bool;
+
+    /// Whom it serves.
+    fn program(&self) -> Program {
+        Program::default()
+    }
 }
 
 /// One packet of a posted buffer.
@@ -82,6 +92,19 @@ pub trait Wire<B> {
 
     /// How many low bits of the port's LID select a path.
     fn lmc(&self) -> u8;
+
+    /// The MAD in a buffer, or the first of its message.
+    fn first_mad<'a>(&self, buffer: &'a B) -> &'a Mad;
+
+    /// A fine clock, for histograms.
+    fn micros(&self) -> Micros {
+        0
+    }
+
+    /// The time of day in nanoseconds since 1970, for the journal.
+    fn wall_time(&self) -> u64 {
+        0
+    }
 
     /// Hears of each dropped packet, with the id of its agent or 0.
     fn dropped(&self, _id: u32, _reason: Reason) {}
@@ -126,6 +149,12 @@ pub struct Engine<E: Environment> {
     pub wire: E::Wire,
     /// What has happened on the QP.
     pub counters: Counters,
+    /// What has gone wrong on it.
+    pub journal: Journal<E::Heap>,
+    /// How long its requests have taken.
+    pub latencies: Latencies<E::Heap>,
+    /// The administrator's limits, if there are any.
+    pub limits: Option<Limits<E::Heap>>,
     config: Config,
     random: u64,
 
@@ -158,6 +187,9 @@ impl<E: Environment> Engine<E> {
         Ok(Self {
             wire,
             counters: Counters::default(),
+            journal: Journal::new(heap, config.seed)?,
+            latencies: Latencies::new(heap)?,
+            limits: None,
             config,
             random: config.seed,
             agents: Table::new(),
@@ -197,16 +229,6 @@ impl<E: Environment> Engine<E> {
     /// If nothing is outstanding, gives up all room for transactions. Dropping the result frees it.
     pub fn shrink(&mut self) -> Option<impl Sized> {
         self.transactions.take_pages()
-    }
-
-    /// Counts a dropped packet, also against the agent with `id` if there is one.
-    pub fn count_drop(&mut self, id: u32, reason: Reason) {
-        self.wire.dropped(id, reason);
-        self.counters.count_drop(reason);
-        let agent = self.agent_index(id);
-        if let Some(agent) = agent.and_then(|index| self.agents.get_mut(index)) {
-            agent.counters.count_drop(reason);
-        }
     }
 
     /// Counts `event` for the QP and for the agent at `index`.

@@ -46,10 +46,12 @@ impl<E: Environment> Engine<E> {
         if request.layout.is_some() || !request.policy.is_plain() {
             self.extend(index, request, now);
         }
-        match self.start(index) {
-            Some(Err(error)) => self.withdraw(handle, error),
-            _ => Ok(handle),
+        self.time_response(request.header);
+        if let Some(Err(error)) = self.start(index) {
+            return self.withdraw(handle, error);
         }
+        self.time_post(index);
+        Ok(handle)
     }
 
     /// Gives a new transaction its RMPP transfer and its policy.
@@ -273,7 +275,9 @@ impl<E: Environment> Engine<E> {
     /// Decides the outcome, unless it is decided.
     #[inline(never)]
     pub(super) fn finish(&mut self, index: u32, outcome: Outcome) -> Option<()> {
-        self.end(index, outcome)
+        self.end(index, outcome)?;
+        self.note_end(index, outcome);
+        Some(())
     }
 
     /// The same, inlined for the path of every response.

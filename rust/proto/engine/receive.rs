@@ -8,6 +8,7 @@ use super::{
 };
 use crate::{
     address::{Destination, Source},
+    ctl::Subject,
     rmpp::{Control, Segment},
     stats::{Event, Reason},
     store::Handle,
@@ -79,7 +80,7 @@ impl<E: Environment> Engine<E> {
         } else if packet.mad.header.is_response() {
             self.receive_response(packet, now)
         } else {
-            self.receive_request(packet)
+            self.receive_request(packet, now)
         };
         verdict.unwrap_or(Verdict::Consumed)
     }
@@ -118,8 +119,12 @@ impl<E: Environment> Engine<E> {
     }
 
     #[cold]
-    pub(super) fn drop<T>(&mut self, id: u32, reason: Reason) -> Option<T> {
-        self.count_drop(id, reason);
+    pub(super) fn drop<T>(&mut self, id: u32, reason: Reason, packet: &Incoming<'_>) -> Option<T> {
+        self.count_drop_of(
+            id,
+            reason,
+            Subject::of(packet.mad, Some(packet.source.peer())),
+        );
         None
     }
 
@@ -130,7 +135,7 @@ impl<E: Environment> Engine<E> {
         let agent = self.agents.get(index)?;
         match agent.client.may_receive(packet.source.pkey_index) {
             true => Some((agent.id, agent.rmpp)),
-            false => self.drop(agent.id, Reason::Security),
+            false => self.drop(agent.id, Reason::Security, packet),
         }
     }
 
@@ -145,11 +150,19 @@ impl<E: Environment> Engine<E> {
     }
 
     #[inline(always)]
-    fn receive_request(&mut self, packet: &Incoming<'_>) -> Option<Verdict<E::Client>> {
+    fn receive_request(
+        &mut self,
+        packet: &Incoming<'_>,
+        now: Millis,
+    ) -> Option<Verdict<E::Client>> {
+        if !self.is_within_limits(&packet.mad.header, packet.source.peer(), now) {
+            return self.drop(0, Reason::RateLimit, packet);
+        }
         let Some(owner) = self.owner(packet.mad) else {
             return Some(Verdict::Request(None));
         };
         self.admit_to(owner, packet)?;
+        self.time_delivery(&packet.mad.header, now);
         Some(Verdict::Request(self.deliver_to(owner)))
     }
 
@@ -177,7 +190,7 @@ impl<E: Environment> Engine<E> {
         };
         let (id, _) = self.admit_to(index, packet)?;
         if !packet.mad.is_rmpp() || packet.reassembled {
-            return self.drop(id, Reason::Unmatched);
+            return self.drop(id, Reason::Unmatched, packet);
         }
         Some(Verdict::Response {
             agent: self.deliver_to(index)?,
@@ -210,6 +223,7 @@ impl<E: Environment> Engine<E> {
                 return None;
             }
         }
+        self.time_answer(index, now);
         self.end(index, Outcome::Success);
         Some(Verdict::Response {
             agent: self.deliver_to(agent)?,

@@ -42,6 +42,7 @@ impl<E: Environment> Engine<E> {
     pub fn modify(&mut self, handle: Handle, timeout_ms: u32, now: Millis) -> Option<()> {
         let index = self.transactions.index(handle)?;
         if timeout_ms == 0 {
+            self.time_cancel(index, now);
             return self.finish(index, Outcome::Cancelled);
         }
         let transaction = (self.transactions.get_mut(index)).filter(|t| !t.has_ended())?;

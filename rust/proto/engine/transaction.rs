@@ -2,6 +2,7 @@
 
 //! One post, from its arrival to its completion.
 
+use super::record::Stopwatch;
 use crate::{
     address::Destination,
     rmpp::{Layout, Sender},
@@ -111,6 +112,7 @@ pub(super) struct Transaction<B> {
     pub(super) buffer: B,
     pub(super) tid: u64,
     pub(super) posted: Millis,
+    pub(super) stopwatch: Stopwatch,
     pub(super) timer: Timer,
     pub(super) destination: Destination,
     pub(super) transfer: Option<Transfer>,
@@ -151,6 +153,10 @@ impl<B> Transaction<B> {
             buffer,
             tid: request.header.tid.get(),
             posted: now,
+            stopwatch: match request.timeout_ms != 0 && !is_response {
+                true => Stopwatch::New,
+                false => Stopwatch::Off,
+            },
             timer: Timer::default(),
             destination: request.destination,
             transfer: None,

@@ -148,13 +148,13 @@ impl<E: Environment> Engine<E> {
                 None
             }
             (Packet::Ack { .. } | Packet::End(_) | Packet::Data, ..) => {
-                self.drop(id, Reason::RmppUnknown)
+                self.drop(id, Reason::RmppUnknown, packet)
             }
             (Packet::BadControl(code) | Packet::BadData(code), ..) => {
                 if let (Packet::BadControl(_), Some(index)) = (rmpp, sending) {
                     self.finish(index, Outcome::Aborted(code));
                 }
-                self.count_drop(id, Reason::RmppInvalid);
+                self.drop::<()>(id, Reason::RmppInvalid, packet);
                 Some(Verdict::Reply(Control::Abort(code)))
             }
         }

@@ -180,6 +180,9 @@ impl<E: Environment> Engine<E> {
         self.counters.count(Event::Sent, count.into());
         transaction.in_flight = transaction.in_flight.wrapping_add(count as u16);
         self.in_flight = self.in_flight.wrapping_add(count);
+        if count != 0 {
+            self.time_transmission(index);
+        }
         Some(())
     }
 }

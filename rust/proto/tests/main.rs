@@ -11,6 +11,7 @@ mod loss;
 mod notices;
 mod observing;
 mod reassembly;
+mod recording;
 mod recovery;
 mod redirection;
 mod registration;

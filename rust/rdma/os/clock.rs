@@ -21,6 +21,19 @@ pub fn now() -> Millis {
     }
 }
 
+/// A fine clock in microseconds, which wraps.
+#[inline]
+pub fn micros() -> u32 {
+    // SAFETY: `ktime_get` may be called in any context but an NMI.
+    (unsafe { kernel::bindings::ktime_get() } as u64 / 1000) as u32
+}
+
+/// The time of day, in nanoseconds since 1970.
+pub fn wall_time() -> u64 {
+    // SAFETY: As for `ktime_get`.
+    unsafe { kernel::bindings::ktime_get_real() as u64 }
+}
+
 /// `time` in ticks, rounded up.
 #[inline]
 pub(super) fn ticks(time: Millis) -> usize {

@@ -40,7 +40,8 @@ pub fn is_supported(words: &str) -> bool {
     rust_core()
 }
 
-fn output(rig: &Rig, words: &str) -> String {
+/// What a command prints for this device.
+pub fn output(rig: &Rig, words: &str) -> String {
     let mut command = Command::new(MADCTL);
     command
         .args(words.split(' '))
@@ -50,7 +51,7 @@ fn output(rig: &Rig, words: &str) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-fn show(rig: &Rig, object: &str) -> Vec<Value> {
+pub fn show(rig: &Rig, object: &str) -> Vec<Value> {
     serde_json::from_str(&output(rig, &format!("-j {object} show"))).unwrap()
 }
 

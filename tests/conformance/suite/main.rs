@@ -28,6 +28,7 @@ mod drivers;
 mod extended;
 mod field_cases;
 mod flow_control;
+mod history;
 mod keys;
 mod known_faults;
 mod library;
@@ -78,6 +79,7 @@ const GROUPS: &[(&str, Cases)] = &[
     ("extended", extended::CASES),
     ("field_cases", field_cases::CASES),
     ("flow_control", flow_control::CASES),
+    ("history", history::CASES),
     ("known_faults", known_faults::CASES),
     ("library", library::CASES),
     ("listeners", listeners::CASES),

@@ -54,6 +54,13 @@ pub fn run(cards: Cards, topology: &Topology) -> Result<()> {
     step("Two programs share the notice that a node has left", || {
         notices(c)
     })?;
+    if has_madctl {
+        step("A query fails, and madctl log says why", || {
+            let lines = crate::cases::explain_a_timeout(c)?;
+            let text = format!("$ smpquery nodeinfo 4242\n$ madctl log\n{lines}");
+            checked(text, "the log names the peer that did not answer".into())
+        })?;
+    }
     c.check()?;
     let logs = logs.strip_prefix("/src")?.display();
     println!("The demo passed, with no kernel warning. Its logs are in {logs}.");

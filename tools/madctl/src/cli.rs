@@ -2,13 +2,14 @@
 
 //! The command line. Its comments are the text of `--help` and of the manual page.
 
-use crate::names;
+use crate::{log, names};
 use clap::{value_parser, Args, Parser, Subcommand};
-use std::{fmt, net::Ipv6Addr, path::PathBuf, str::FromStr};
+use mad_proto::limit::MAX_RATE;
+use std::{fmt, net::Ipv6Addr, path::PathBuf, str::FromStr, time::Duration};
 
 /// Show what the InfiniBand MAD layer is doing, and capture its packets
 ///
-/// madctl needs the ib_core module of ib-mad-rs. Listings need CAP_NET_ADMIN, and capture needs
+/// madctl needs the ib_core module of ib-mad-rs. Listings and limits need CAP_NET_ADMIN, and capture needs
 /// CAP_NET_RAW. It sees only the devices of its own network namespace. Numbers may be decimal, or
 /// hexadecimal after 0x.
 #[derive(Parser)]
@@ -23,6 +24,20 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// What has gone wrong: timeouts, drops, refusals, resets and changes of the port
+    Log(Log),
+    /// How long requests take here, on the wire and in this node's servers, and who is slow or silent
+    #[command(subcommand)]
+    Latency(Show<At>),
+    /// Watch rates, latency, the busiest peers and programs, and the log
+    Top(Top),
+    /// Print counters and histograms for Prometheus
+    Metrics(Metrics),
+    /// Write an archive of versions, parameters, listings and the log, for a bug report
+    Report(Report),
+    /// Limits on the rate of requests that reach this node's servers
+    #[command(subcommand)]
+    Limit(Limit),
     /// Who is registered for what, and who holds IsSM
     #[command(subcommand)]
     Agent(Show<At>),
@@ -66,7 +81,90 @@ pub enum Notice {
     Watch(Watch),
 }
 
+#[derive(Subcommand)]
+pub enum Limit {
+    /// Set a limit for each peer, for one peer, or for all together. Responses are never limited
+    Add(AddLimit),
+    /// Remove the limit that was added with these options
+    Del(Requests),
+    /// List the limits, with how many requests each has passed and dropped
+    Show(At),
+}
+
 #[derive(Args)]
+pub struct Requests {
+    /// The device or port, such as mlx5_0 or mlx5_0/1
+    #[arg(short, long, value_name = "DEV[/PORT]")]
+    pub link: Link,
+    /// Only this class. The default is all but sm and sm-dr
+    #[arg(short, long, value_parser = names::parse_class)]
+    pub class: Option<u8>,
+    /// Only the peer with this LID, in place of a limit for each peer
+    #[arg(long, group = "peer", value_parser = names::number::<u32>)]
+    pub lid: Option<u32>,
+    /// The same, for a peer whose packets have a GRH
+    #[arg(long, group = "peer")]
+    pub gid: Option<Ipv6Addr>,
+    /// All peers together, instead of each by itself
+    #[arg(long, group = "peer")]
+    pub total: bool,
+}
+
+#[derive(Args)]
+pub struct AddLimit {
+    #[command(flatten)]
+    pub requests: Requests,
+    /// Requests a second
+    #[arg(short, long, value_parser = rate)]
+    pub rate: u32,
+    /// How many may come at once. The default is the rate
+    #[arg(short, long, value_parser = rate)]
+    pub burst: Option<u32>,
+}
+
+#[derive(Args)]
+pub struct Log {
+    #[command(flatten)]
+    pub at: At,
+    /// Go on printing entries as they come or grow
+    #[arg(short, long)]
+    pub follow: bool,
+    /// Only entries since then: an age such as 10m, or a time in UTC such as "2026-12-29 14:30"
+    #[arg(short, long, value_name = "WHEN", allow_hyphen_values = true, value_parser = log::parse_since)]
+    pub since: Option<Duration>,
+}
+
+#[derive(Args)]
+pub struct Top {
+    #[command(flatten)]
+    pub at: At,
+    /// The time between two frames
+    #[arg(short, long, value_name = "SECONDS", default_value_t = 1, value_parser = value_parser!(u64).range(1..=3600))]
+    pub interval: u64,
+    /// Stop after this many frames
+    #[arg(short = 'n', long)]
+    pub count: Option<u64>,
+}
+
+#[derive(Args)]
+pub struct Metrics {
+    #[command(flatten)]
+    pub at: At,
+    /// Replace this file in one step, as node_exporter's textfile collector needs
+    #[arg(short, long, value_name = "FILE")]
+    pub write: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Report {
+    #[command(flatten)]
+    pub at: At,
+    /// The archive, or "-" for the standard output
+    #[arg(short, long, value_name = "FILE", default_value = "madctl-report.tar")]
+    pub write: PathBuf,
+}
+
+#[derive(Args, Clone)]
 pub struct At {
     /// Only this device or port, such as mlx5_0 or mlx5_0/1
     #[arg(short, long, value_name = "DEV[/PORT]")]
@@ -135,6 +233,13 @@ fn range<T: Ord>(text: &str, parse: fn(&str) -> Result<T, String>) -> Result<[T;
     let (first, last) = text.split_once('-').unwrap_or((text, text));
     let ends = [parse(first)?, parse(last)?];
     (ends.is_sorted().then_some(ends)).ok_or_else(|| "the range ends before it starts".into())
+}
+
+fn rate(text: &str) -> Result<u32, String> {
+    let rate = names::number(text)
+        .ok()
+        .filter(|rate| (1..=MAX_RATE).contains(rate));
+    rate.ok_or_else(|| format!("expected a number from 1 to {MAX_RATE}"))
 }
 
 fn lids(text: &str) -> Result<[u16; 2], String> {

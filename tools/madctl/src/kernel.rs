@@ -81,6 +81,7 @@ impl Control {
         match error.kind() {
             ErrorKind::PermissionDenied => anyhow!("this needs {}, so run it as root", self.needs),
             ErrorKind::StorageFull => anyhow!("too many captures are running already"),
+            ErrorKind::Unsupported => anyhow!("the loaded ib_core is older than this madctl"),
             _ => anyhow!("{NODE}: {error}"),
         }
     }
@@ -125,6 +126,18 @@ impl Control {
         // SAFETY: The argument holds no address.
         let result = unsafe { ioctl(&self.file, ctl::CAPTURE, &mut capture) };
         result.map(drop).map_err(|error| self.explain(error))
+    }
+
+    /// Sets or deletes a limit. Gives `None` if there is no room for it, or no such limit.
+    pub fn change_limit(&self, command: u32, mut limit: ctl::Limit) -> Result<Option<()>> {
+        // SAFETY: The argument holds no address.
+        match unsafe { ioctl(&self.file, command, &mut limit) } {
+            Ok(_) => Ok(Some(())),
+            Err(error) if matches!(error.raw_os_error(), Some(libc::ENOSPC | libc::ENOENT)) => {
+                Ok(None)
+            }
+            Err(error) => Err(self.explain(error)),
+        }
     }
 
     pub fn totals(&self) -> Result<ctl::Totals> {

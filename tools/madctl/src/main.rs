@@ -5,7 +5,11 @@
 mod cli;
 mod decode;
 mod kernel;
+mod latency;
+mod limit;
+mod log;
 mod manual;
+mod metrics;
 mod monitor;
 mod names;
 mod notice;
@@ -13,13 +17,15 @@ mod output;
 mod pcapng;
 mod presence;
 mod private;
+mod report;
 mod show;
 mod stop;
 mod sysfs;
+mod top;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
-use cli::{Cli, Command, Notice, Show};
+use cli::{Cli, Command, Limit, Notice, Show};
 use output::Printer;
 use std::{io::stdout, process::ExitCode};
 
@@ -31,6 +37,14 @@ fn run(cli: Cli) -> Result<()> {
         Command::Request(Show::Show(at)) => out.list(show::requests(&at)?),
         Command::Rmpp(Show::Show(at)) => out.list(show::transfers(&at)?),
         Command::Peer(Show::Show(options)) => out.list(show::peers(&options)?),
+        Command::Log(options) => log::run(&options, out),
+        Command::Latency(Show::Show(at)) => out.list(latency::show(&at)?),
+        Command::Top(options) => top::run(&options, cli.json),
+        Command::Metrics(options) => metrics::run(&options),
+        Command::Report(options) => report::run(&options),
+        Command::Limit(Limit::Add(options)) => limit::add(&options),
+        Command::Limit(Limit::Del(requests)) => limit::delete(&requests),
+        Command::Limit(Limit::Show(at)) => out.list(limit::show(&at)?),
         Command::Monitor(options) => monitor::run(&options, cli.json),
         Command::Notice(Notice::Show(at)) => out.list(notice::list(&at)?),
         Command::Notice(Notice::Watch(options)) => notice::watch(&options, out),

@@ -11,6 +11,9 @@ const ENDING: &str = r".SH EXIT STATUS
 0 on success, 1 on failure, and 2 for a wrong command line.
 .SH EXAMPLES
 .TP
+.B madctl log \-\-since 10m
+Show what has gone wrong in the last ten minutes.
+.TP
 .B madctl monitor \-c sa \-a PathRecord
 Print path queries and their answers.
 .TP

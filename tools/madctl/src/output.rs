@@ -10,19 +10,21 @@ use std::{
     io::{stdout, BufWriter, StdoutLock, Write},
 };
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 #[serde(untagged)]
 enum Value {
     Number(u64),
     /// In JSON its name ends in `_ms`.
     Millis(u32),
+    /// In JSON its name ends in `_us`.
+    Micros(u64),
     Text(String),
     List(Vec<String>),
     /// Text shows the name alone, and only if it is set.
     Flag(bool),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Row(Vec<(Cow<'static, str>, Value)>);
 
 impl Row {
@@ -37,6 +39,10 @@ impl Row {
 
     pub fn millis(&mut self, name: &'static str, millis: u32) -> &mut Self {
         self.with(name, Value::Millis(millis))
+    }
+
+    pub fn micros(&mut self, name: &'static str, micros: u64) -> &mut Self {
+        self.with(name, Value::Micros(micros))
     }
 
     /// Any text is safe here: it is escaped when it is printed.
@@ -77,6 +83,9 @@ impl Display for Value {
             Self::Number(number) => write!(f, " {number}"),
             Self::Millis(millis @ ..1000) => write!(f, " {millis}ms"),
             Self::Millis(millis) => write!(f, " {:.1}s", f64::from(*millis) / 1000.0),
+            Self::Micros(micros @ ..1000) => write!(f, " {micros}us"),
+            Self::Micros(micros @ ..1_000_000) => write!(f, " {:.1}ms", *micros as f64 / 1e3),
+            Self::Micros(micros) => write!(f, " {:.1}s", *micros as f64 / 1e6),
             Self::Text(text) if is_word(text) => write!(f, " {text}"),
             Self::Text(text) => write!(f, " {text:?}"),
             Self::List(items) => write!(f, " {}", items.join(",")),
@@ -106,11 +115,39 @@ impl Serialize for Row {
         for (name, value) in &self.0 {
             match value {
                 Value::Millis(_) => map.serialize_entry(&format_args!("{name}_ms"), value)?,
+                Value::Micros(_) => map.serialize_entry(&format_args!("{name}_us"), value)?,
                 _ => map.serialize_entry(name, value)?,
             }
         }
         map.end()
     }
+}
+
+/// Rows as the lines of a table, under their names.
+pub fn table(rows: &[Row]) -> Vec<String> {
+    let (mut lines, mut done) = (vec![String::new(); rows.len() + 1], Vec::new());
+    for (name, _) in rows.iter().flat_map(|row| &row.0) {
+        if done.contains(&name) {
+            continue;
+        }
+        done.push(name);
+        let cell = |row: &Row| {
+            let field = row.0.iter().find(|field| field.0 == *name);
+            field.map_or(String::new(), |field| field.1.to_string())
+        };
+        let cells = Vec::from_iter(
+            [format!(" {name}")]
+                .into_iter()
+                .chain(rows.iter().map(cell)),
+        );
+        let width = cells
+            .iter()
+            .map(|cell| cell.chars().count())
+            .max()
+            .unwrap_or(0);
+        (lines.iter_mut().zip(cells)).for_each(|(line, cell)| *line += &format!("{cell:>width$}"));
+    }
+    lines
 }
 
 pub struct Printer {

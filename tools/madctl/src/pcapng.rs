@@ -216,6 +216,7 @@ mod tests {
         std::fs::write(&file, writer.bytes()).unwrap();
         let mut tshark = Command::new("tshark");
         tshark.args(["-n", "-Tfields", "-e_ws.malformed", "-eerf.types.type"]);
+        tshark.arg("-Eoccurrence=f");
         tshark.args(fields.iter().map(|field| format!("-e{field}")));
         let output = tshark.arg("-r").arg(file.path()).output().unwrap();
         assert!(output.status.success(), "{output:?}");
@@ -227,11 +228,11 @@ mod tests {
         // An SA's GetResp of a NodeRecord, whose fields lie elsewhere than on InfiniBand.
         let mut mad = vec![0; 1001];
         mad[..4].copy_from_slice(&[OPA_VERSION, 3, OPA_VERSION, 0x81]);
-        (mad[15], mad[17], mad[59]) = (9, 0x11, 42);
+        (mad[15], mad[17], mad[45], mad[59]) = (9, 0x11, 14, 42);
         let fields = ["opa.9b.slid", "opa.mad.transactionid", "opa.sa.lid"];
         assert_eq!(
             dissect(Packet::OPA, &mad, &fields),
-            "\t29\t1911\t0x0000000000000009\t0x0000002a\n"
+            "\t29\t0x0777\t0x0000000000000009\t0x0000002a\n"
         );
         // The CM uses InfiniBand's MADs on both kinds of link.
         mad.truncate(MAD_SIZE);

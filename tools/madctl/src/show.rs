@@ -55,10 +55,7 @@ fn agent_row(qp: &Qp, agent: &Agent) -> Row {
     let mut row = qp.row();
     row.number("qp", qp.record.place.qp)
         .number("agent", agent.id);
-    match agent.pid {
-        0 => row.text("module", padded(&agent.name)),
-        pid => row.number("pid", pid).text("comm", padded(&agent.name)),
-    };
+    row.program(agent.pid, &agent.name);
     row
 }
 

@@ -10,12 +10,14 @@ use std::{
 
 const MAD_CLASS: &str = "/sys/class/infiniband_mad";
 
-fn entries(dir: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
+/// What a folder holds.
+pub fn entries(dir: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
     let entries = fs::read_dir(dir).into_iter().flatten().flatten();
     entries.map(|entry| entry.path())
 }
 
-fn text(path: impl AsRef<Path>) -> Option<String> {
+/// A file, without the end of its last line.
+pub fn text(path: impl AsRef<Path>) -> Option<String> {
     let bytes = fs::read(path).ok()?;
     Some(String::from_utf8_lossy(bytes.strip_suffix(b"\n")?).into())
 }

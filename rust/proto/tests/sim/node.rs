@@ -99,6 +99,10 @@ impl Wire<Post> for Device {
         Ok(())
     }
 
+    fn first_mad<'a>(&self, post: &'a Post) -> &'a Mad {
+        &post.mad
+    }
+
     fn lmc(&self) -> u8 {
         self.lmc
     }

@@ -16,7 +16,7 @@ use system::{cases, cases::Case, Cards, Cluster};
 use tavor::{Card, Feature, Model, Topology};
 
 /// The longest come first, so that both lanes end at about the same time.
-const DEFAULT: [&str; 10] = [
+const DEFAULT: [&str; 11] = [
     "conformance",
     "events",
     "notices",

@@ -8,6 +8,7 @@ mod drivers;
 mod events;
 mod extensions;
 mod faults;
+mod history;
 mod ipoib;
 mod library;
 mod madctl;
@@ -26,6 +27,7 @@ use harness::{Guest, Result};
 
 pub use events::{a_pulled_cable_is_routed_around, the_driver_and_the_stack_reload};
 pub use faults::test_bed;
+pub use history::explain_a_timeout;
 pub use notices::with_partition_file;
 pub use srp::use_disk;
 pub use tables::large_fabric;
@@ -139,6 +141,9 @@ pub const FUNCTIONS: &[Case] = cases![
 
 /// For one guest with both of our modules, whose SM is reconfigured and restarted.
 pub const NOTICES: &[Case] = cases![
+    history::the_log_names_the_peer_and_the_program,
+    history::a_limit_shields_opensm_from_one_peer,
+    history::prometheus_scrapes_the_metrics_through_node_exporter,
     notices::f49_another_program_subscribes_to_the_same_trap,
     notices::f48_the_default_partition_moves,
     notices::f55_the_srp_sample_looks_in_each_partition,

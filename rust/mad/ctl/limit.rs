@@ -1,0 +1,46 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Setting and removing limits on the rate of requests.
+
+use super::list::find;
+use crate::HEAP;
+use kernel::prelude::*;
+use mad_proto::{
+    ctl::Limit,
+    limit::{Limits, Unfit},
+};
+use rdma::os::{random, task, user::read_sized};
+
+fn read(argument: UserPtr) -> Result<Limit> {
+    let limit = read_sized(argument, size_of::<Limit>())?;
+    task::may_administer().then_some(limit).ok_or(EPERM)
+}
+
+/// Handles `IB_MAD_CTL_SET_LIMIT`.
+pub(super) fn set(argument: UserPtr) -> Result {
+    let limit = read(argument)?;
+    let qp = find(&limit.place)?;
+    // If the QP has a table already, this one is freed after unlocking.
+    let mut spare = Some(Limits::new(&HEAP, random()).map_err(|_| ENOMEM)?);
+    let mut state = qp.state.lock();
+    if state.engine.limits.is_none() {
+        state.engine.limits = spare.take();
+    }
+    (state.engine.limits.as_mut().ok_or(EINVAL)?.set(&limit)).map_err(|unfit| match unfit {
+        Unfit::Invalid => EINVAL,
+        Unfit::Full => ENOSPC,
+    })
+}
+
+/// Handles `IB_MAD_CTL_DEL_LIMIT`.
+pub(super) fn delete(argument: UserPtr) -> Result {
+    let limit = read(argument)?;
+    let qp = find(&limit.place)?;
+    let mut state = qp.state.lock();
+    let limits = state.engine.limits.as_mut().ok_or(ENOENT)?;
+    limits.remove(&limit).then_some(()).ok_or(ENOENT)?;
+    let unused = state.engine.limits.take_if(|limits| limits.is_empty());
+    drop(state);
+    drop(unused);
+    Ok(())
+}

@@ -1,0 +1,191 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the engine tells its journal and its histograms.
+
+use super::{Client, Engine, Environment, Outcome, Wire};
+use crate::{
+    address::Peer,
+    ctl::{self, Subject},
+    journal::{Fact, Program},
+    latency::{Micros, Stage},
+    limit::is_question,
+    stats::Reason,
+    wire::{class, method, Header},
+    Millis,
+};
+
+/// Which wait of a request is being timed, and since when.
+#[derive(Clone, Copy)]
+pub(super) enum Stopwatch {
+    /// It expects no response.
+    Off,
+    /// It is being posted.
+    New,
+    /// It has to wait for its turn.
+    Held(Micros),
+    /// It has gone to the device.
+    Sent(Micros),
+}
+
+impl<E: Environment> Engine<E> {
+    /// Adds to the journal.
+    pub fn note(&mut self, fact: &Fact) {
+        self.journal.note(fact, self.wire.wall_time());
+    }
+
+    /// Counts a dropped packet, also against the agent with `id` if there is one.
+    pub fn count_drop(&mut self, id: u32, reason: Reason) {
+        self.count_drop_of(id, reason, Subject::default());
+    }
+
+    /// The same, for a packet that is still at hand.
+    #[cold]
+    pub fn count_drop_of(&mut self, id: u32, reason: Reason, subject: Subject) {
+        self.wire.dropped(id, reason);
+        self.counters.count_drop(reason);
+        let mut program = Program::default();
+        if let Some(agent) = self
+            .agent_index(id)
+            .and_then(|index| self.agents.get_mut(index))
+        {
+            agent.counters.count_drop(reason);
+            program = agent.client.program();
+        }
+        self.note(&Fact {
+            subject,
+            program,
+            ..Fact::new("drop", reason.name())
+        });
+    }
+
+    /// The MAD of a transaction, and where it went.
+    fn subject(&self, index: u32) -> Option<Subject> {
+        let transaction = self.transactions.get(index)?;
+        let mad = self.wire.first_mad(&transaction.buffer);
+        Some(Subject::of(mad, transaction.destination.peer()))
+    }
+
+    /// Notes a post that has just ended, unless all went as its agent wanted.
+    #[inline]
+    pub(super) fn note_end(&mut self, index: u32, outcome: Outcome) {
+        if !matches!(outcome, Outcome::Success | Outcome::Cancelled) {
+            self.note_failure(index, outcome);
+        }
+    }
+
+    #[cold]
+    fn note_failure(&mut self, index: u32, outcome: Outcome) -> Option<()> {
+        let transaction = self.transactions.get(index)?;
+        let is_unacknowledged =
+            (transaction.transfer.as_ref()).is_some_and(|t| !t.sender.is_complete());
+        let (event, reason, values) = match outcome {
+            Outcome::TimedOut => match transaction.stopwatch {
+                Stopwatch::Held(_) => ("timeout", "never_sent", [0; 2]),
+                _ if is_unacknowledged => ("timeout", "no_ack", [0; 2]),
+                _ => ("timeout", "no_response", [0; 2]),
+            },
+            Outcome::Aborted(status) => ("abort", "rmpp", [status.into(), 0]),
+            Outcome::RedirectLoop => ("abort", "redirect_loop", [0; 2]),
+            Outcome::Failed { status, vendor } => ("send-error", "failed", [status.into(), vendor]),
+            _ => ("send-error", "refused", [0; 2]),
+        };
+        let program = self.agents.get(transaction.agent)?.client.program();
+        let subject = self.subject(index).unwrap_or_default();
+        self.note(&Fact {
+            event,
+            reason,
+            subject,
+            program,
+            values,
+        });
+        Some(())
+    }
+
+    /// A post has been accepted. If it has not gone to the device, it waits from now on.
+    #[inline]
+    pub(super) fn time_post(&mut self, index: u32) {
+        let stopwatch = self.transactions.get_mut(index).map(|t| &mut t.stopwatch);
+        if let Some(stopwatch @ Stopwatch::New) = stopwatch {
+            *stopwatch = Stopwatch::Held(self.wire.micros());
+        }
+    }
+
+    /// The device has taken a packet of a transaction.
+    #[inline]
+    pub(super) fn time_transmission(&mut self, index: u32) -> Option<()> {
+        let transaction = self.transactions.get_mut(index)?;
+        let since = match transaction.stopwatch {
+            Stopwatch::Off | Stopwatch::Sent(_) => return None,
+            Stopwatch::New => None,
+            Stopwatch::Held(since) => Some(since),
+        };
+        let micros = self.wire.micros();
+        transaction.stopwatch = Stopwatch::Sent(micros);
+        let waited = since.map_or(0, |since| micros.wrapping_sub(since));
+        self.latencies
+            .count(transaction.class, Stage::Queue, waited);
+        Some(())
+    }
+
+    /// A request has had its answer.
+    #[inline]
+    pub(super) fn time_answer(&mut self, index: u32, now: Millis) -> Option<()> {
+        let transaction = self.transactions.get_mut(index)?;
+        let Stopwatch::Sent(since) = core::mem::replace(&mut transaction.stopwatch, Stopwatch::Off)
+        else {
+            return None;
+        };
+        let micros = self.wire.micros().wrapping_sub(since);
+        self.latencies.count(transaction.class, Stage::Wire, micros);
+        if self.latencies.is_slow(micros, now) {
+            self.note_slow(index, micros, now);
+        }
+        Some(())
+    }
+
+    #[inline(never)]
+    fn note_slow(&mut self, index: u32, micros: Micros, now: Millis) {
+        let subject = self.subject(index).unwrap_or_default();
+        let slow = ctl::Slow {
+            time_ns: self.wire.wall_time(),
+            subject,
+            micros,
+            reserved: 0,
+        };
+        self.latencies.note_slow(&slow, now);
+    }
+
+    /// Whether the limits let a request through.
+    #[inline]
+    pub(super) fn is_within_limits(&mut self, header: &Header, from: Peer, now: Millis) -> bool {
+        (self.limits.as_mut()).is_none_or(|limits| limits.admit(header, from, now))
+    }
+
+    /// A request goes to its owner.
+    #[inline]
+    pub(super) fn time_delivery(&mut self, header: &Header, now: Millis) {
+        let is_answered = match header.class {
+            class::CM => is_question(header),
+            _ => !matches!(header.method, method::SEND | method::TRAP),
+        };
+        if is_answered {
+            self.latencies
+                .begin_serving(header, || self.wire.micros(), now);
+        }
+    }
+
+    /// An agent sends a MAD, which may answer such a request.
+    #[inline]
+    pub fn time_response(&mut self, header: &Header) {
+        if header.is_response() || !is_question(header) {
+            self.latencies.end_serving(header, || self.wire.micros());
+        }
+    }
+
+    /// An agent cancels a post. The CM does so when the answer has come, which is not a response.
+    pub(super) fn time_cancel(&mut self, index: u32, now: Millis) {
+        if (self.transactions.get(index)).is_some_and(|t| t.class == class::CM && !t.has_ended()) {
+            self.time_answer(index, now);
+        }
+    }
+}
