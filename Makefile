@@ -16,7 +16,7 @@ override MINUTES := $(value MINUTES)
 export HCA STACK TOPOLOGY TESTS CASES MINUTES
 
 .PHONY: modules demo shell run test test-compat test-slow test-debug test-all soak fuzz bench profile lint clean help
-.PHONY: deb install uninstall test-install doc rust-analyzer
+.PHONY: deb rpm install uninstall test-install doc rust-analyzer
 
 modules: ## Build build/modules/ib_core.ko and ib_umad.ko (the default)
 ifeq ($(KDIR),)
@@ -76,6 +76,9 @@ lint: ## Run rustfmt, clippy and shellcheck
 
 deb: ## Build the DKMS and madctl packages in build/deb
 	@scripts/in-env packaging/build-debs
+
+rpm: ## Build them as RPM packages in build/rpm
+	@scripts/in-env packaging/build-rpms
 
 install: ## Build for the running kernel with this machine's tools, and install
 	@packaging/install

@@ -4,7 +4,7 @@
 
 use crate::{ensure, kernel::Kernel, Guest, Result, Stack};
 use std::{
-    env,
+    env, fs,
     path::{Path, PathBuf},
     process::Command,
 };
@@ -32,6 +32,8 @@ pub struct Config {
     pub root: PathBuf,
     /// The kernel image.
     pub kernel: PathBuf,
+    /// An initramfs to boot in place of the harness's own. It must mount the 9p share `root`.
+    pub initramfs: Option<PathBuf>,
     /// That kernel's own modules: the folder that holds `modules.dep`.
     pub kernel_modules: PathBuf,
     /// The folder of our modules, built for that kernel. The guest knows it as `/modules`.
@@ -59,6 +61,7 @@ impl Config {
             accel: accel.unwrap_or(ONE_THREAD.into()),
             root: "/".into(),
             kernel: kernel.folder.join("vmlinuz"),
+            initramfs: None,
             kernel_modules: kernel.folder.join("modules"),
             our_modules: kernel.built.join("modules"),
             kernel_args: Vec::new(),
@@ -114,10 +117,14 @@ impl Config {
     /// Makes the initramfs in `scratch`, and returns the command that boots it.
     pub(crate) fn qemu(&self, scratch: &Path, agent: &Path) -> Result<Command> {
         let initramfs = scratch.join("initramfs");
-        let packed = Command::new("/src/tests/harness/guest/make-initramfs")
-            .args([&self.kernel_modules, &initramfs])
-            .status()?;
-        ensure!(packed.success(), "cannot make the initramfs");
+        if let Some(given) = &self.initramfs {
+            fs::copy(given, &initramfs)?;
+        } else {
+            let packed = Command::new("/src/tests/harness/guest/make-initramfs")
+                .args([&self.kernel_modules, &initramfs])
+                .status()?;
+            ensure!(packed.success(), "cannot make the initramfs");
+        }
 
         let (logs, memory) = (self.logs().display().to_string(), self.memory);
         let root = self.root.display();
