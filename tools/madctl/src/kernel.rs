@@ -20,7 +20,7 @@ const NODE: &str = "/dev/infiniband/madctl";
 /// # Safety
 ///
 /// Every address in the argument must be valid for what the kernel does with it.
-pub unsafe fn ioctl<T: FromBytes + IntoBytes>(
+unsafe fn ioctl<T: FromBytes + IntoBytes>(
     file: &File,
     command: u32,
     argument: &mut T,

@@ -4,7 +4,6 @@
 //!
 //! The MAD layer never sees the headers below a MAD, so they are rebuilt from its addresses.
 
-use crate::{names, sysfs};
 use anyhow::Result;
 use mad_proto::{
     ctl::{Address, Packet},
@@ -44,7 +43,7 @@ struct Interface {
 impl Interface {
     fn lid(&mut self, device: &str, port: u32) -> u16 {
         self.lid.take_if(|(_, read)| read.elapsed() > LID_LIFETIME);
-        let read = || names::number(&sysfs::port_attribute(device, port, "lid")?).ok();
+        let read = || ib_mad::Port::new(device, port).lid().ok();
         (self
             .lid
             .get_or_insert_with(|| (read().unwrap_or(0), Instant::now())))
