@@ -22,7 +22,7 @@ impl Capture {
     /// Starts one.
     pub fn start(c: &mut Cluster) -> Result<Self> {
         let guest = c.on(0);
-        let script = format!("exec {MADCTL} monitor --buffer 65536 -w /out/mads.pcapng");
+        let script = format!("exec {MADCTL} monitor --buffer 32768 -w /out/mads.pcapng");
         let monitor = guest.spawn("monitor", &script)?;
         monitor.wait_for_log("capturing")?;
         let file = guest.logs().join("mads.pcapng");
