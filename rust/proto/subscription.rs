@@ -20,6 +20,8 @@ pub const MAX_LISTED: usize = 256;
 /// The shortest and the longest time between two checks while nothing changes.
 pub const CHECK_INTERVAL: (Millis, Millis) = (50_000, 90_000);
 
+/// How many former routes are remembered. A byte has a bit for each.
+const ROUTES: usize = 8;
 const FIRST_PAUSE: Millis = 500;
 const LONGEST_PAUSE: Millis = 16_000;
 /// How often to try ending a subscription. An SA that stays silent has probably lost it.
@@ -163,7 +165,7 @@ pub struct Subscriptions {
     entries: [Entry; MAX_PORT_TRAPS],
     attachment: Option<Attachment>,
     /// The other routes that the port has used or heard notices by, in a ring.
-    routes: [Option<Route>; u8::BITS as usize],
+    routes: [Option<Route>; ROUTES],
     next_route: usize,
     renewals: u64,
     epoch: u64,
@@ -432,7 +434,7 @@ impl Subscriptions {
         }
         let at = self.routes.iter().position(Option::is_none);
         let at = at.unwrap_or(self.next_route);
-        self.next_route = at.wrapping_add(1) % u8::BITS as usize;
+        self.next_route = at.wrapping_add(1) % ROUTES;
         if let Some(slot) = self.routes.get_mut(at) {
             *slot = Some(route);
         }

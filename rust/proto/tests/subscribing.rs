@@ -487,7 +487,8 @@ fn f47_checks_are_single_queries_at_jittered_times_and_give_no_gap() {
 
 #[test]
 fn f48_the_old_record_is_removed_where_it_can_be() {
-    let moves: [(fn(&mut World), usize); 4] = [
+    type Change = fn(&mut World);
+    let moves: [(Change, usize); 4] = [
         (|world| world.move_partition(1), 1),
         (|world| world.port.route.sl = 2, 1),
         (|world| world.port.lid = 9, 2),
