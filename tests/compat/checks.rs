@@ -253,9 +253,9 @@ fn global_lock() -> Outcome {
 }
 
 fn module() -> Outcome {
-    // SAFETY: This module is loaded, and its name is a C string.
-    let name = unsafe { CStr::from_ptr((&raw const (*kernel::own_module().as_ptr()).name).cast()) };
-    check!(name == c"ib_mad_compat");
+    // SAFETY: This module is loaded, and its name does not change.
+    let name = unsafe { (*kernel::own_module().as_ptr()).name };
+    check!(name.starts_with(b"ib_mad_compat\0"));
     Ok(())
 }
 
