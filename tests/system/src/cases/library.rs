@@ -13,14 +13,17 @@ use std::collections::BTreeSet;
 
 const EXAMPLES: &str = "build/cargo/debug/examples";
 
-/// The ends of a link in order, each a node's GUID and a port's number.
-fn link(mut ends: [(u64, u64); 2]) -> [(u64, u64); 2] {
+/// The ends of a link, each a node's GUID and a port's number.
+type Link = [(u64, u64); 2];
+
+/// Puts the ends in order, so that a link is the same from either side.
+fn link(mut ends: Link) -> Link {
     ends.sort();
     ends
 }
 
 /// The nodes and links in the output of `ibnetdiscover`, which has a paragraph for each node.
-fn discovered(text: &str) -> Result<(Vec<u64>, BTreeSet<[(u64, u64); 2]>)> {
+fn discovered(text: &str) -> Result<(Vec<u64>, BTreeSet<Link>)> {
     let between = |line: &str, open, close, n| {
         let rest = line.split(open).nth(n).context("a field is missing")?;
         Result::<_>::Ok(rest.split(close).next().unwrap_or(rest).to_owned())

@@ -62,7 +62,11 @@ fn links(fabric: &Snapshot) -> Vec<[End; 2]> {
 }
 
 /// Fails unless a tool reported the same items as the fabric has, in any order. Returns how many.
-pub(crate) fn same<T: Ord + Debug>(what: &str, mut reported: Vec<T>, mut actual: Vec<T>) -> Result<usize> {
+pub(crate) fn same<T: Ord + Debug>(
+    what: &str,
+    mut reported: Vec<T>,
+    mut actual: Vec<T>,
+) -> Result<usize> {
     reported.sort();
     actual.sort();
     let at = reported
