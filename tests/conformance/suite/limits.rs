@@ -206,7 +206,9 @@ fn overfill(rig: &Rig, umad: &Umad, record: &mut [u8], about: u64) -> u32 {
 
 fn the_writes_of_a_process() {
     let rig = unrecorded(0);
-    let (umad, id) = open_with(&rig, Registration::client(1));
+    // A process that has its share cannot register either, and this one has yet to.
+    let umad = open_as_another(&rig, 1).remove(0);
+    let id = umad.agent(Registration::client(1));
     let mut record = id.to(PEER, 1).waiting(NEVER_MS, 0).record(&get(0));
     let growth = Growth::start();
     overfill(&rig, &umad, &mut record, process_mib() << 10);
