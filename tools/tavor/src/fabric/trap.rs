@@ -209,6 +209,8 @@ impl Fabric {
                     (packet.slid, packet.dlid) = (0, packet.slid);
                     self.events.push_back((hca, Event::Packet(packet)));
                 }
+                // There is no SM to send it to yet. A repeat may find one.
+                None if packet.dlid == 0 => {}
                 None => self.launch(from, packet, false),
             }
         }
