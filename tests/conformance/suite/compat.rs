@@ -3,10 +3,10 @@
 //! The items of `rust/compat`, by way of the module in `tests/compat`. On an older kernel these
 //! tests run the stand-ins, and on the newest they hold the kernel's own items to the same checks.
 
+use crate::module::TestModule;
 use std::{
     fs::OpenOptions,
     os::{fd::AsRawFd, unix::fs::OpenOptionsExt},
-    path::Path,
     process::Command,
 };
 
@@ -14,14 +14,7 @@ const DEVICE: &str = "/dev/ib_mad_compat";
 
 /// Runs the module's check of this name. Gives the number that it wrote over the name.
 fn check(name: &str) -> u64 {
-    if !Path::new(DEVICE).exists() {
-        let module = "/modules/tests/ib_mad_compat.ko";
-        assert!(Command::new("insmod")
-            .arg(module)
-            .status()
-            .unwrap()
-            .success());
-    }
+    let _module = TestModule::load("ib_mad_compat");
     let mut options = OpenOptions::new();
     let file = options
         .read(true)

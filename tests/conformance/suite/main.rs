@@ -39,6 +39,7 @@ mod logging;
 mod long_messages;
 mod madctl;
 mod matching;
+mod module;
 mod moving;
 mod netlink;
 mod nodes;

@@ -2,30 +2,11 @@
 
 //! The Rust API for ULPs, by way of `samples/srp_discover`, on a subnet unlike OpenSM's.
 
-use crate::rig::*;
+use crate::{module::TestModule, rig::*};
 use std::process::Command;
 
 const UNIT: u16 = 0x33;
 const IS_DEVICE_MANAGEMENT: u32 = 1 << 19;
-
-struct Sample;
-
-impl Sample {
-    fn load() -> Self {
-        let status = Command::new("insmod")
-            .arg("/modules/tests/srp_discover.ko")
-            .status();
-        assert!(status.unwrap().success());
-        Self
-    }
-}
-
-impl Drop for Sample {
-    fn drop(&mut self) {
-        let status = Command::new("rmmod").arg("srp_discover").status();
-        assert!(status.is_ok_and(|status| status.success()) || std::thread::panicking());
-    }
-}
 
 /// Four PortInfoRecords, of which the last has device management.
 fn port_table(query: &Mad) -> Vec<Mad> {
@@ -75,7 +56,7 @@ fn the_sample_filters_the_table_itself_if_the_sa_cannot() {
         dgid=fe80000000000000aaaaaaaaaaaaaaaa,pkey=ffff,service_id=dddddddddddddddd";
     let rig = Rig::shaped(shape::SA);
     rig.set(Reg::SmLid, PEER);
-    let _sample = Sample::load();
+    let _sample = TestModule::load("srp_discover");
     let mut log = String::new();
     wait_until("the scan ends", || {
         while let Some(sent) = rig.sent_within(GLANCE) {
