@@ -158,7 +158,10 @@ fn marks_are_judged_by_the_median() {
     add("post-1k", Stack::Rust, &[1000.0]);
     add("post-100k", Stack::Rust, &[1160.0]);
     let text = results.tables().replace(' ', "");
-    assert!(text.contains("|14,000|10,000|1.40|ratio1.25:met|"), "{text}");
+    assert!(
+        text.contains("|14,000|10,000|1.40|ratio1.25:met|"),
+        "{text}"
+    );
     assert!(text.contains("|notrun|1,000||ratio1|"), "{text}");
     assert!(text.contains("is1.16:**missed**|"), "{text}");
 }

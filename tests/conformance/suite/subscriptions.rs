@@ -217,7 +217,7 @@ fn assert_heard_once(rig: &Rig, file: &Umad, about: u8, copies: usize) {
 }
 
 /// A subscriber to trap 65, on a port that knows what the SA has.
-fn settled<'a>(rig: &'a Rig) -> (Sa<'a>, Umad) {
+fn settled(rig: &Rig) -> (Sa<'_>, Umad) {
     let (mut sa, file) = (Sa::new(rig), open_ext(rig, to(&[65])));
     sa.accept(65, true);
     sa.conclude(&file);

@@ -60,9 +60,9 @@ impl Trap {
         thread::scope(|scope| {
             let trap = self;
             let stuck = scope.spawn(call);
-            // SAFETY: The call writes to the one `pollfd`.
             wait_until(
                 "the call faults",
+                // SAFETY: The call writes to the one `pollfd`.
                 || unsafe { libc::poll(&mut waiting, 1, 0) } == 1,
             );
             let removal = scope.spawn(|| rig.remove());
