@@ -244,7 +244,7 @@ fn notices(c: &mut Cluster) -> Result<Shown> {
             (),
         ));
     }
-    let Some(node) = checks::bystander(c) else {
+    let Some(node) = checks::bystander(c, 0) else {
         return Ok(Shown(
             "Skipped: this fabric has no other CA that could leave.".into(),
             (),

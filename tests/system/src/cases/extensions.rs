@@ -85,7 +85,7 @@ pub fn notices_are_shared_and_outlive_a_client_and_an_sm(c: &mut Cluster) -> Res
     if !checks::has_extensions(c) {
         return expect_refusal(c, &Printer::command(c, "65"), "cannot share notices");
     }
-    let node = checks::bystander(c).context("no passive node")?;
+    let node = checks::bystander(c, 0).context("no passive node")?;
     let module = Module::load(c)?;
     let first = Printer::start(c, "first-printer", "64 65")?;
     let second = Printer::start(c, "second-printer", "64 65")?;

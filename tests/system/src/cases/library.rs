@@ -82,7 +82,7 @@ pub fn watches_a_port_leave_and_return(c: &mut Cluster) -> Result<()> {
     if !checks::has_extensions(c) {
         return expect_refusal(c, &command, "unsupported: a subscription needs");
     }
-    let node = checks::bystander(c).context("no passive node")?;
+    let node = checks::bystander(c, 1).context("no passive node")?;
     let ports = checks::node_records(c, SUBSCRIBER)?.entries;
     let watcher = c
         .on(SUBSCRIBER)

@@ -144,12 +144,13 @@ pub const NOTICES: &[Case] = cases![
     history::the_log_names_the_peer_and_the_program,
     history::a_limit_shields_opensm_from_one_peer,
     history::prometheus_scrapes_the_metrics_through_node_exporter,
-    notices::f49_another_program_subscribes_to_the_same_trap,
     notices::f48_the_default_partition_moves,
     notices::f55_the_srp_sample_looks_in_each_partition,
     notices::f57_an_override_checks_the_sa_key,
     notices::f56_subscribers_wait_while_no_sm_runs,
     notices::f47_opensm_restarts_without_client_reregister,
+    // Last, because for 30 seconds after another program's record ends, a repeated event is a gap.
+    notices::f49_another_program_subscribes_to_the_same_trap,
 ];
 
 /// For two guests.

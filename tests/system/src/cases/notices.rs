@@ -32,9 +32,9 @@ pub fn umad(c: &mut Cluster) -> Result<String> {
     ))
 }
 
-/// Makes a port leave the subnet and return twice. The printer must hear exactly that.
-fn expect_each_once(c: &mut Cluster, printer: &Printer) -> Result<()> {
-    let node = checks::bystander(c).context("no passive node")?;
+/// Makes the `nth` passive port leave the subnet and return twice. The printer must hear exactly that.
+fn expect_each_once(c: &mut Cluster, printer: &Printer, nth: usize) -> Result<()> {
+    let node = checks::bystander(c, nth).context("no passive node")?;
     let counts = || Result::<_>::Ok((printer.count("trap 65")?, printer.count(GAP)?));
     let (departures, gaps) = counts()?;
     for _ in 0..2 {
@@ -73,7 +73,7 @@ pub fn f49_another_program_subscribes_to_the_same_trap(c: &mut Cluster) -> Resul
     let printer = Printer::start(c, "printer", "64 65")?;
     let listener = Printer::start(c, "listener", "")?;
     wait_for_subscriptions(c, 2)?;
-    expect_each_once(c, &printer)?;
+    expect_each_once(c, &printer, 0)?;
     // A plain listener hears each record's Report.
     listener.wait_for_more("trap 65", 3)?;
 
@@ -93,7 +93,7 @@ pub fn f48_the_default_partition_moves(c: &mut Cluster) -> Result<()> {
     // One gap for the new record, and one after the old one has been ended.
     printer.wait_for_more(GAP, 2)?;
     wait_for_subscriptions(c, 1)?;
-    expect_each_once(c, &printer)?;
+    expect_each_once(c, &printer, 1)?;
     c.on(SUBSCRIBER).stop(&printer.0)?;
     wait_for_subscriptions(c, 0)?;
     repartition(c, "Default=0x7fff, indx0 : ALL=full ;", "0xffff")
@@ -174,7 +174,7 @@ pub fn f47_opensm_restarts_without_client_reregister(c: &mut Cluster) -> Result<
     c.bring_up("no_clients_rereg TRUE")?;
     printer.wait_for_more(GAP, 1)?;
     wait_for_subscriptions(c, 1)?;
-    let node = checks::bystander(c).context("no passive node")?;
+    let node = checks::bystander(c, 2).context("no passive node")?;
     checks::leave_and_return(c, node, &[&printer])?;
     c.on(SUBSCRIBER).stop(&printer.0)
 }

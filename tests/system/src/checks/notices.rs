@@ -17,18 +17,22 @@ pub fn has_extensions(c: &mut Cluster) -> bool {
 }
 
 /// A CA's port that can leave the subnet without harm to the HCAs, and its GID.
-pub fn bystander(c: &Cluster) -> Option<(PortId, Ipv6Addr)> {
+///
+/// A port remembers Reports for 30 seconds, and may give a gap notice for one that looks like an
+/// earlier one. So tests that share a boot each choose their own `nth` such port.
+pub fn bystander(c: &Cluster, nth: usize) -> Option<(PortId, Ipv6Addr)> {
     let fabric = c.emu.snapshot();
-    let mut passive =
+    let passive =
         (fabric.nodes.iter()).filter(|node| node.kind == Kind::Ca && node.tavor.is_none());
-    passive.find_map(|node| {
+    let mut ports = passive.filter_map(|node| {
         let port = node.ports.iter().find(|port| port.state == ACTIVE)?;
         let id = PortId {
             node: node.guid,
             port: port.number,
         };
         Some((id, ((0xfe80 << 112) | u128::from(port.guid)).into()))
-    })
+    });
+    ports.nth(nth)
 }
 
 /// A running `print_notices`.
