@@ -7,6 +7,9 @@ use std::process::Command;
 
 const UNIT: u16 = 0x33;
 const IS_DEVICE_MANAGEMENT: u32 = 1 << 19;
+const NO_RECORDS: u16 = 0x300;
+/// Those of the port's partitions in which the SA has a path to the unit.
+const PARTITIONS: [u16; 2] = [0xffff, 0x8001];
 
 /// Four PortInfoRecords, of which the last has device management.
 fn port_table(query: &Mad) -> Vec<Mad> {
@@ -39,6 +42,13 @@ fn answers(sent: &Captured) -> Vec<Mad> {
             (class::SA, ..) if request.rmpp_type() != 0 => return Vec::new(),
             (class::SA, 0x12, _) => return port_table(request),
             (class::SA, 0x11, _) => response.with_bytes(80, &[0xaa; 8]),
+            (class::SA, 0x35, _)
+                if !PARTITIONS
+                    .iter()
+                    .any(|key| request[106..108] == key.to_be_bytes()) =>
+            {
+                response.with_bytes(4, &NO_RECORDS.to_be_bytes())
+            }
             (class::SA, ..) => response,
             (class::DEVICE, 0x10, 0) => response.with_bytes(66, &[3, 0, 0x01, 0x01]),
             (class::DEVICE, 0x11, 2) => response.with_bytes(64, &[0xbb; 8]).with_bytes(118, &[2]),
@@ -52,8 +62,12 @@ fn answers(sent: &Captured) -> Vec<Mad> {
 }
 
 fn the_sample_filters_the_table_itself_if_the_sa_cannot() {
-    const TARGET: &str = "id_ext=cccccccccccccccc,ioc_guid=bbbbbbbbbbbbbbbb,\
-        dgid=fe80000000000000aaaaaaaaaaaaaaaa,pkey=ffff,service_id=dddddddddddddddd";
+    let targets = PARTITIONS.map(|pkey| {
+        format!(
+            "id_ext=cccccccccccccccc,ioc_guid=bbbbbbbbbbbbbbbb,\
+            dgid=fe80000000000000aaaaaaaaaaaaaaaa,pkey={pkey:04x},service_id=dddddddddddddddd"
+        )
+    });
     let rig = Rig::shaped(shape::SA);
     rig.set(Reg::SmLid, PEER);
     let _sample = TestModule::load("srp_discover");
@@ -67,9 +81,10 @@ fn the_sample_filters_the_table_itself_if_the_sa_cannot() {
     });
     let found: Vec<_> = log
         .lines()
+        .take_while(|line| !line.contains("scan ends"))
         .filter_map(|line| Some(&line[line.find("id_ext=")?..]))
         .collect();
-    assert_eq!(found, [TARGET]);
+    assert_eq!(found, targets);
 }
 
 cases![the_sample_filters_the_table_itself_if_the_sa_cannot];
