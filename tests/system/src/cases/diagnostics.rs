@@ -154,7 +154,13 @@ pub fn f26_a_second_ping_server_is_refused_in_the_log(c: &mut Cluster) -> Result
     let line = log.lines().find(|line| line.contains("already in use"));
     let line = line.with_context(|| format!("the log gives no cause:\n{log}"))?;
     if c.on(1).stack().rust_core() {
-        let names_all = line.contains(&c.device(1)) && line.matches("ibping").count() == 2;
+        // The stock ib_umad does not tell the core which program an agent belongs to.
+        let owner = if c.on(1).stack().rust_umad() {
+            "ibping"
+        } else {
+            "module ib_umad"
+        };
+        let names_all = line.contains(&c.device(1)) && line.matches(owner).count() == 2;
         ensure!(names_all, "it lacks the device or a program: {line}");
     }
     c.expect_rise(1, "refused_agents", before, 1)?;
