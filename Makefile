@@ -63,7 +63,7 @@ soak: ## Keep a subnet busy and break it, for 30 minutes
 fuzz: ## Fuzz the parsers and the protocol, briefly and from a fixed seed
 	@scripts/in-env scripts/fuzz
 
-bench: ## Measure our stack against C (about 6 minutes)
+bench: ## Measure our stack against C (about 5 minutes)
 	@scripts/in-env scripts/bench $(bench-flags) "$$CASES"
 
 bench-flags = $(if $(filter 1,$(LARGE)),--large) $(if $(filter 0,$(WALL)),--count-only) $(if $(filter 1,$(DOCS)),--update-docs)
