@@ -15,11 +15,16 @@ const MONITORING: &str = "packaging/monitoring";
 
 /// Has `smpquery` time out, and gives the lines of the log that tell of it.
 pub fn explain_a_timeout(c: &mut Cluster) -> Result<String> {
-    let query = format!("smpquery -C {} -t 100 nodeinfo 4242", c.device(1));
-    ensure!(!c.on(1).run(&query)?.success(), "LID 4242 answered");
-    let lines = c
-        .on(1)
-        .sh(&format!("{MADCTL} log --since 10m | grep 'lid 4242 '"))?;
+    // smpquery waits just as long as the kernel, and its exit could cancel the request before that
+    // has timed out. A full pipe holds it in its error message until the log has the line.
+    let script = format!(
+        "(head -c 65536 /dev/zero; ! smpquery -C {} -t 100 nodeinfo 4242 2>&1) | {{
+            until {MADCTL} log --since 10m | grep 'lid 4242 '; do sleep 0.1; done
+            grep -a 'node info query failed' >/dev/null
+        }}",
+        c.device(1)
+    );
+    let lines = c.on(1).sh(&script)?;
     ensure!(
         lines.contains("event timeout") && lines.contains("attr NodeInfo"),
         "{lines}"
