@@ -104,7 +104,7 @@ help: ## List the commands and their variables
 	@echo '  KDIR=DIR       make: use this prepared kernel build folder and the tools on PATH'
 	@echo '  KERNEL=SERIES  make, demo, shell, run, soak, test: 6.12, 7.2 or 7.3'
 	@echo '  FLAVOUR=NAME   the same: rt for PREEMPT_RT'
-	@echo '  SCRIPT=FILE    run: the script; see Documentation/jobs.md for SHARE, OUT, PACKAGES and more'
+	@echo '  SCRIPT=FILE    run: the script; see Documentation/testbed/jobs.md for SHARE, OUT, PACKAGES and more'
 	@echo '  HCA=MODEL      demo, shell, run, soak: tavor (the default), mlx5 or mlx4; test: only that one'
 	@echo '  STACK=NAME     demo, shell, run, test: rust (the default), c, rust-core or rust-umad'
 	@echo '  TOPOLOGY=FILE  demo, shell, run: emulate the fabric in this ibnetdiscover output'

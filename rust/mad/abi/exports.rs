@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The functions of `rdma/ib_mad.h`. That header and `Documentation/contract.md` say what they do
+//! The functions of `rdma/ib_mad.h`. That header and `Documentation/maintainers/contract.md` say what they do
 //! and what their callers must uphold.
 
 use super::{

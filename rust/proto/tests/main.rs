@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Tests of the protocol on a virtual clock. Ids such as K12 and F3 are those of
-//! Documentation/contract.md and Documentation/field-cases.md.
+//! Documentation/maintainers/contract.md and Documentation/maintainers/field-cases.md.
 
 mod back_off;
 mod datagrams;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Cases of `Documentation/field-cases.md`.
+//! Cases of `Documentation/maintainers/field-cases.md`.
 
 use crate::rig::*;
 use conformance::umad::{node, open_node, HEADER_LEN, OLD_HEADER_LEN};

@@ -2,7 +2,7 @@
 
 //! The conformance suite. It runs as root in a guest, on the stack that `STACK` names.
 //!
-//! Each test's comment cites the items of `Documentation/contract.md` that it checks. A test that
+//! Each test's comment cites the items of `Documentation/maintainers/contract.md` that it checks. A test that
 //! asks which stack it is on checks a row of `Documentation/compatibility.md`.
 
 /// Lists a module's tests. The compiler warns of one that is left out.

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The cases of `Documentation/field-cases.md` that take many packets, or many seconds.
+//! The cases of `Documentation/maintainers/field-cases.md` that take many packets, or many seconds.
 
 use crate::{flood::*, rig::*};
 use conformance::umad::HEADER_LEN;
