@@ -35,7 +35,7 @@ step() {
 	until timeout 5 tail --pid="$pid" -s 0.1 -f /dev/null; do printf . >&2; done
 	wait "$pid" || status=$?
 	if ((status)); then
-		echo " failed" >&2
+		echo " failed with status $status" >&2
 		tail -n 60 "$log" >&2
 	else
 		echo " $((SECONDS - start)) s" >&2
