@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Faults of the C modules that `Documentation/maintainers/field-cases.md` lists, and no other test shows.
+//! Faults of the C modules that `Documentation/compatibility.md` lists, and no other test shows.
 
 use crate::extended::*;
 use conformance::umad::{node, open_node};
