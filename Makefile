@@ -102,7 +102,7 @@ help: ## List the commands and their variables
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | awk -F '\t' '{ printf "  make %-14s %s\n", $$1, $$2 }'
 	@echo
 	@echo '  KDIR=DIR       make: use this prepared kernel build folder and the tools on PATH'
-	@echo '  KERNEL=SERIES  make, demo, shell, run, soak, test: 6.12, 7.2 or 7.3'
+	@echo '  KERNEL=SERIES  make, demo, shell, run, soak, test: 6.12 (the default), 7.2, 7.3 or newest'
 	@echo '  FLAVOUR=NAME   the same: rt for PREEMPT_RT'
 	@echo '  SCRIPT=FILE    run: the script; see Documentation/testbed/jobs.md for SHARE, OUT, PACKAGES and more'
 	@echo '  HCA=MODEL      demo, shell, run, soak: tavor (the default), mlx5 or mlx4; test: only that one'

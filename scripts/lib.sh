@@ -19,6 +19,9 @@ die() {
 # Prints a path from a make variable, in which the user's shell may have left a "~".
 untilde() { printf '%s\n' "${1/#\~\//"$HOME"/}"; }
 
+# Prints the value of a make variable in lower case, and without white space.
+word() { tr -d '[:space:]' <<<"${1,,}"; }
+
 # The options of a .config, but for the C compiler's name and those that Debian leaves out of /boot/config.
 kernel_options() {
 	grep ^CONFIG_ "$1" | grep -vE '^CONFIG_(CC_VERSION_TEXT|BUILD_SALT|MODULE_SIG_(ALL|KEY)|SYSTEM_TRUSTED_KEYS)='

@@ -14,6 +14,6 @@ fn main() {
         .status();
     assert!(
         gcc.is_ok_and(|status| status.success()),
-        "gcc -m32 failed: install gcc-multilib"
+        "gcc -m32 failed: install gcc-14-multilib"
     );
 }
