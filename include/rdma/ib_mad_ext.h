@@ -14,8 +14,8 @@
 /* Registration flags for kernel agents, beside those of the uapi header. */
 enum {
 	/*
-	 * Nothing waits for this agent's successful send completions. The flag
-	 * is accepted, and changes nothing: every completion comes at once.
+	 * Nothing waits for this agent's successful send completions. This is
+	 * a hint, and the layer is free to deliver them at once, as it does.
 	 */
 	IB_MAD_LAZY_COMPLETION = 1 << 24,
 	/*
@@ -24,6 +24,12 @@ enum {
 	 * a struct ib_mad_shared_recv.
 	 */
 	IB_MAD_SHARED_RECV = 1 << 25,
+	/*
+	 * The agent's handlers never wait for anything slow, such as firmware,
+	 * memory reclaim or a user's page fault. They then run in the loop that
+	 * serves the whole QP, which saves a change of thread for each MAD.
+	 */
+	IB_MAD_NONBLOCKING_HANDLERS = 1 << 26,
 };
 
 /**
@@ -59,7 +65,7 @@ typedef bool (*ib_mad_backlog_handler)(struct ib_mad_agent *agent, struct ib_mad
  * struct ib_mad_agent_attr - the arguments of ib_register_mad_agent(), and more
  * @size: sizeof(struct ib_mad_agent_attr).
  * @flags: IB_MAD_USER_RMPP, IB_MAD_LISTEN, IB_MAD_OVERRIDE, IB_MAD_REDIRECT,
- *	IB_MAD_BACKOFF, IB_MAD_LAZY_COMPLETION and IB_MAD_SHARED_RECV.
+ *	IB_MAD_BACKOFF, and those at the top of this file.
  * @port_num: The port.
  * @qp_type: IB_QPT_SMI or IB_QPT_GSI.
  * @rmpp_version: 0 or 1.

@@ -44,8 +44,9 @@ pub struct Registration<'a> {
     pub policy: Policy,
     /// See [`Notices`].
     pub notices: Notices<'a>,
-    /// Says that nothing waits for its successful sends to complete. That changes nothing today.
-    pub lazy: bool,
+    /// Promises that the handlers never wait for anything slow. They then run in the loop that
+    /// serves the whole QP, so one that does wait delays every other agent.
+    pub nonblocking: bool,
     /// The name that administrators see: the module's, or that of the process that it serves.
     pub name: &'a [u8],
     /// That process, or 0.
@@ -62,7 +63,7 @@ impl<'a> Registration<'a> {
             raw_rmpp: false,
             policy: Policy::default(),
             notices: Notices::default(),
-            lazy: false,
+            nonblocking: false,
             name,
             pid: 0,
         }
@@ -113,11 +114,7 @@ impl<'a> Registration<'a> {
                 size: size_of::<sys::ib_mad_agent_attr>() as u32,
                 flags: flags
                     | sys::IB_MAD_SHARED_RECV
-                    | if self.lazy {
-                        sys::IB_MAD_LAZY_COMPLETION
-                    } else {
-                        0
-                    },
+                    | flag(self.nonblocking, sys::IB_MAD_NONBLOCKING_HANDLERS),
                 port_num: port.number(),
                 qp_type,
                 rmpp_version: self.rmpp_version.into(),
@@ -168,8 +165,14 @@ fn c_request(claim: &Claim) -> Result<sys::ib_mad_reg_req> {
     })
 }
 
+fn flag(is_wanted: bool, bit: u32) -> u32 {
+    match is_wanted {
+        true => bit,
+        false => 0,
+    }
+}
+
 pub(super) fn policy_flags(policy: &Policy) -> u32 {
-    let flag = |wanted, flag| if wanted { flag } else { 0 };
     flag(policy.redirect, sys::IB_MAD_REDIRECT) | flag(policy.back_off, sys::IB_MAD_BACKOFF)
 }
 
