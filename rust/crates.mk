@@ -27,7 +27,7 @@ endef
 
 # The objects that a module links to use the `rdma_bindings` crate, or the `rdma` crate.
 rdma-bindings-objs := rust/bindings/lib.o rust/bindings/helpers.o $(compat-objs)
-rdma-objs := $(rdma-bindings-objs) rust/proto/lib.o rust/rdma/lib.o
+rdma-objs := $(rdma-bindings-objs) rust/proto/lib.o rust/rdma/lib.o rust/rdma/invariant.o
 
 # Clang knows few of GCC's code generation flags. These are the ones that decide types and layouts.
 bindgen-c-flags = $(NOSTDINC_FLAGS) $(LINUXINCLUDE) -Wp,-MMD,$(depfile) \

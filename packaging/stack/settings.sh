@@ -34,6 +34,7 @@ module_options() {
 	local module file value
 	for module; do
 		for file in "/sys/module/$module/parameters"/*; do
+			[[ $file != */broken_invariants ]] || continue # A counter, not a setting.
 			IFS= read -r value 2>/dev/null <"$file" || continue
 			[[ $value != *' '* ]] || value=\"$value\"
 			[[ -z $value || $value == '(null)' ]] || echo "options $module ${file##*/}=$value"

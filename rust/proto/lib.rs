@@ -10,13 +10,13 @@
 
 // Kbuild adds `no_std` itself.
 #![cfg_attr(not(MODULE), no_std)]
-#![forbid(unsafe_code)]
 #![deny(
     clippy::arithmetic_side_effects,
     clippy::expect_used,
     clippy::indexing_slicing,
     clippy::panic,
-    clippy::unwrap_used
+    clippy::unwrap_used,
+    unsafe_code
 )]
 
 pub mod address;
@@ -24,6 +24,7 @@ pub mod ctl;
 pub mod engine;
 pub mod ids;
 pub mod inform;
+pub mod invariant;
 pub mod journal;
 pub mod keys;
 pub mod latency;
