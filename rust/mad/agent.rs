@@ -19,7 +19,7 @@ use kernel::{
     sync::atomic::{Atomic, Relaxed},
 };
 use mad_proto::{
-    engine::{Client, Engine, Policy, PostError, Profile, Refusal},
+    engine::{AgentRef, Engine, Policy, PostError, Profile, Refusal},
     journal::Program,
     notice::Interest,
     registration::{Claim, Role},
@@ -146,7 +146,7 @@ impl core::ops::Deref for Member {
     }
 }
 
-impl Client for Member {
+impl AgentRef for Member {
     fn program(&self) -> Program {
         let Identity { pid, name } = self.identity;
         Program { pid, name }

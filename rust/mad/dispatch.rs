@@ -17,7 +17,7 @@ use mad_proto::{
     engine::{Incoming, Verdict},
     redirect::Redirect,
     report::{self, History, Novelty},
-    rmpp::{Segment, Step},
+    rmpp::{Segment, SegmentFate},
     smi::{self, Inbound, Node},
     stats::Reason,
     store::Handle,
@@ -285,13 +285,13 @@ impl Dispatcher {
         let mut reassembler = qp.reassembler.lock();
         let step = reassembler.receive(&HEAP, packet, source, segment, now, &mut reply);
         (0..reassembler.take_evicted()).for_each(|_| qp.count_drop(0, Reason::RmppLimit));
-        if is_first || !matches!(step, Step::Kept) {
+        if is_first || !matches!(step, SegmentFate::Kept) {
             self.reassembly_deadline = reassembler.next_deadline();
         }
         match step {
-            Step::Kept => None,
-            Step::Complete(message) => Some(message),
-            Step::Dropped(reason) => {
+            SegmentFate::Kept => None,
+            SegmentFate::Complete(message) => Some(message),
+            SegmentFate::Dropped(reason) => {
                 (qp.state.lock().engine).count_drop_of(segment.agent, reason, subject);
                 None
             }

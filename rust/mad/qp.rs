@@ -45,7 +45,7 @@ pub(crate) enum Kernel {}
 
 impl Environment for Kernel {
     type Heap = Kmalloc;
-    type Client = Member;
+    type AgentRef = Member;
     type Buffer = Posted;
     type Wire = Wire;
 }

@@ -10,14 +10,15 @@ use kernel::{
     time::Delta,
 };
 use mad_proto::{
-    inform::{Home, Route},
+    inform::{Home, SaRoute},
     journal::Fact,
     notice::Interest,
     report::{History, Novelty},
     sa::{InformInfo, InformInfoRecord, DEFAULT_PKEY},
     stats::Event,
     subscription::{
-        Answer, Attachment, Check, Request, Status, Step, Subscriptions, MAX_LISTED, MAX_PORT_TRAPS,
+        Answer, Check, InformRequest, PortSettings, Status, Step, Subscriptions, MAX_LISTED,
+        MAX_PORT_TRAPS,
     },
     wire::{attribute, class, method, Header, Mad},
     Millis,
@@ -91,7 +92,7 @@ impl Manager {
         state.requester.clone().ok_or(ECANCELED)
     }
 
-    fn set(&self, info: InformInfo, route: Option<Route>, deadline: Delta) -> Answer {
+    fn set(&self, info: InformInfo, route: Option<SaRoute>, deadline: Delta) -> Answer {
         let result = self.requester().and_then(|requester| {
             let mut sa = requester.sa(deadline)?;
             if let Some(route) = route {
@@ -107,7 +108,7 @@ impl Manager {
         }
     }
 
-    fn send(&self, request: Request) {
+    fn send(&self, request: InformRequest) {
         let info = InformInfo::new(request.trap, request.subscribe);
         let answer = self.set(info, request.route, DEADLINE);
         let mut state = self.state.lock();
@@ -173,14 +174,14 @@ impl Manager {
         }
     }
 
-    fn attachment(&self) -> Result<Attachment> {
+    fn attachment(&self) -> Result<PortSettings> {
         let (port, status) = (self.qp.port(), self.qp.port().status()?);
-        Ok(Attachment {
+        Ok(PortSettings {
             is_active: status.is_active,
             lid: status.lid,
             subnet_prefix: status.subnet_prefix,
             sm_lid: status.sm_lid,
-            route: Route {
+            route: SaRoute {
                 pkey_index: port.pkey_index(DEFAULT_PKEY).unwrap_or(0),
                 sl: status.sm_sl,
             },
@@ -328,8 +329,8 @@ fn is_inform_info(header: &Header, method: u8) -> bool {
         == (attribute::INFORM_INFO, class::SA, method)
 }
 
-fn route_of(arrival: &Arrival) -> Route {
-    Route {
+fn route_of(arrival: &Arrival) -> SaRoute {
+    SaRoute {
         pkey_index: arrival.pkey_index(),
         sl: arrival.sl(),
     }

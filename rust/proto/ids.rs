@@ -2,14 +2,14 @@
 
 //! Agent ids: the upper half of the TIDs that an agent's requests carry.
 
-use crate::store::{hash, Heap, NoMemory, Table};
+use crate::store::{hash, Arena, Heap, NoMemory};
 
 /// The largest id. The top byte is left to mlx4, which marks virtual functions with it.
 pub const MAX_ID: u32 = 0x00ff_ffff;
 
 /// Hands out ids in a cycle, so that a late response seldom finds a new agent under an old id.
 pub struct Ids<H: Heap> {
-    used: Table<u32, H, 64>,
+    used: Arena<u32, H, 64>,
     last: u32,
 }
 
@@ -17,7 +17,7 @@ impl<H: Heap> Ids<H> {
     /// Starts the cycle after `last`.
     pub const fn after(last: u32) -> Self {
         Self {
-            used: Table::new(),
+            used: Arena::new(),
             last,
         }
     }
@@ -43,7 +43,7 @@ impl<H: Heap> Ids<H> {
             self.used.remove(index);
         }
         if self.used.is_empty() {
-            self.used = Table::new();
+            self.used = Arena::new();
         }
     }
 

@@ -16,7 +16,7 @@ const REQUEST_LIFE: Millis = 60_000;
 
 /// How packets travel between a port and the SA. OpenSM keeps a record for each.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
-pub struct Route {
+pub struct SaRoute {
     /// The partition's index at this port.
     pub pkey_index: u16,
     /// The service level.
@@ -52,7 +52,7 @@ pub struct Copies {
 struct Other {
     key: InformInfo,
     /// Known if it was seen being made.
-    origin: Option<(Home, Route)>,
+    origin: Option<(Home, SaRoute)>,
 }
 
 /// What a QP knows of the SA's records for its port.
@@ -74,7 +74,7 @@ pub struct Records {
     /// Something has changed that the SA's table should confirm.
     wants_check: bool,
     /// The routes of recent Reports.
-    routes: [Option<Route>; 4],
+    routes: [Option<SaRoute>; 4],
 }
 
 impl Records {
@@ -112,7 +112,7 @@ impl Records {
         &mut self,
         tid: u64,
         accepted: Option<&InformInfo>,
-        (home, route): (Home, Route),
+        (home, route): (Home, SaRoute),
         now: Millis,
     ) {
         for request in &mut self.requests {
@@ -167,15 +167,15 @@ impl Records {
     }
 
     /// A notice has come by this route.
-    pub(crate) fn heard_by(&mut self, route: Route) {
-        let fits = |slot: &&mut Option<Route>| slot.is_none_or(|own| own == route);
+    pub(crate) fn heard_by(&mut self, route: SaRoute) {
+        let fits = |slot: &&mut Option<SaRoute>| slot.is_none_or(|own| own == route);
         if let Some(slot) = self.routes.iter_mut().find(fits) {
             *slot = Some(route);
         }
     }
 
     /// The routes by which notices have come since the last call.
-    pub(crate) fn take_routes(&mut self) -> impl Iterator<Item = Route> {
+    pub(crate) fn take_routes(&mut self) -> impl Iterator<Item = SaRoute> {
         core::mem::take(&mut self.routes).into_iter().flatten()
     }
 

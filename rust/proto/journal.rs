@@ -63,7 +63,7 @@ impl Fact {
 }
 
 #[derive(Default)]
-struct Entry {
+struct JournalSlot {
     fact: Fact,
     first_ns: u64,
     last_ns: u64,
@@ -81,7 +81,7 @@ struct Tag {
 
 /// The entries with one event, reason and name of a program.
 #[derive(Clone, Copy, Default)]
-struct Group {
+struct Cause {
     /// A hash of those.
     kind: u32,
     size: u16,
@@ -89,9 +89,9 @@ struct Group {
 
 /// The entries of one QP.
 pub struct Journal<H: Heap> {
-    pages: [Option<H::Box<[Entry; PAGE]>>; PAGES],
+    pages: [Option<H::Box<[JournalSlot; PAGE]>>; PAGES],
     tags: H::Box<[Tag; CAPACITY]>,
-    groups: H::Box<[Group; CAPACITY]>,
+    groups: H::Box<[Cause; CAPACITY]>,
     latest: usize,
     sequence: u64,
     seed: u64,
@@ -177,7 +177,7 @@ impl<H: Heap> Journal<H> {
         })
     }
 
-    fn entry(&self, at: usize) -> Option<&Entry> {
+    fn entry(&self, at: usize) -> Option<&JournalSlot> {
         self.pages.get(at / PAGE)?.as_ref()?.get(at % PAGE)
     }
 
@@ -215,7 +215,7 @@ impl<H: Heap> Journal<H> {
             .or_else(|| self.groups.iter().position(|group| group.size == 0))
             .unwrap_or(0);
         if let Some(group) = self.groups.get_mut(index) {
-            *group = Group {
+            *group = Cause {
                 kind,
                 size: group.size.saturating_add(1),
             };

@@ -48,7 +48,7 @@ struct Rule {
 
 /// Why a limit cannot be set.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Unfit {
+pub enum BadLimit {
     /// A field is out of range, or contradicts another.
     Invalid,
     /// The QP has [`MAX_LIMITS`] already.
@@ -56,7 +56,7 @@ pub enum Unfit {
 }
 
 /// The limits of one QP.
-pub struct Limits<H: Heap> {
+pub struct RateLimits<H: Heap> {
     rules: H::Box<[Option<Rule>; MAX_LIMITS]>,
     peers: H::Box<[[Tracked; WAYS]; SETS]>,
     seed: u64,
@@ -112,7 +112,7 @@ impl Limit {
     }
 }
 
-impl<H: Heap> Limits<H> {
+impl<H: Heap> RateLimits<H> {
     /// No limits. `seed` is a secret.
     pub fn new(heap: &H, seed: u64) -> Result<Self, NoMemory> {
         Ok(Self {
@@ -123,9 +123,9 @@ impl<H: Heap> Limits<H> {
     }
 
     /// Adds a limit, or replaces the one for the same requests.
-    pub fn set(&mut self, limit: &Limit) -> Result<(), Unfit> {
+    pub fn set(&mut self, limit: &Limit) -> Result<(), BadLimit> {
         if !limit.is_valid() {
-            return Err(Unfit::Invalid);
+            return Err(BadLimit::Invalid);
         }
         let at = self
             .position(limit)
@@ -136,7 +136,7 @@ impl<H: Heap> Limits<H> {
             ..*limit
         };
         *at.and_then(|at| self.rules.get_mut(at))
-            .ok_or(Unfit::Full)? = Some(Rule { limit, until: 0 });
+            .ok_or(BadLimit::Full)? = Some(Rule { limit, until: 0 });
         // What a peer has used of another rate says nothing about this one.
         self.seed = self.seed.wrapping_add(1);
         self.peers.as_flattened_mut().fill(Tracked::default());

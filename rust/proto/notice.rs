@@ -113,7 +113,7 @@ impl Notice {
 
 /// Why a subscription cannot be made.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Unfit {
+pub enum BadInterest {
     /// It names more than [`MAX_TRAPS`].
     TooMany,
     /// The SA reports one of its traps only to holders of the SM_Key.
@@ -140,7 +140,7 @@ impl Interest {
         traps: &[u16],
         lids: (u16, u16),
         gids: (Gid, Gid),
-    ) -> Result<Option<Self>, Unfit> {
+    ) -> Result<Option<Self>, BadInterest> {
         let (all_lids, all_gids) = (lids == (0, 0), gids == Default::default());
         if traps.is_empty() && all_lids && all_gids {
             return Ok(None);
@@ -151,7 +151,11 @@ impl Interest {
             lids: lids.0..=if all_lids { u16::MAX } else { lids.1 },
             gids: gids.0..=if all_gids { [0xff; 16] } else { gids.1 },
         };
-        (this.traps.get_mut(..traps.len()).ok_or(Unfit::TooMany)?).copy_from_slice(traps);
+        (this
+            .traps
+            .get_mut(..traps.len())
+            .ok_or(BadInterest::TooMany)?)
+        .copy_from_slice(traps);
         let hears_notices = claim.is_some_and(|claim| {
             claim.role == Role::Listener
                 && claim.methods == 1 << method::REPORT
@@ -163,9 +167,9 @@ impl Interest {
             || this.lids.is_empty()
             || this.gids.is_empty()
         {
-            Err(Unfit::Invalid)
+            Err(BadInterest::Invalid)
         } else if traps.iter().any(|trap| matches!(trap, 256..=259)) {
-            Err(Unfit::NeedsKey)
+            Err(BadInterest::NeedsKey)
         } else {
             Ok(Some(this))
         }

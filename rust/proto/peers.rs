@@ -24,7 +24,7 @@ pub const CAPACITY: usize = SETS * WAYS;
 const GLOBAL: u64 = 1 << 63;
 
 #[derive(Default)]
-struct Entry {
+struct Talker {
     /// The digest of the address, above the class.
     key: AtomicU64,
     packets: AtomicU64,
@@ -33,7 +33,7 @@ struct Entry {
 
 /// The table. Each of its two arrays is a power of two in size, which wastes no memory.
 pub struct Peers<H: Heap> {
-    entries: H::Box<[[Entry; WAYS]; SETS]>,
+    entries: H::Box<[[Talker; WAYS]; SETS]>,
     /// For each entry, the packets that no longer add to its weight.
     faded: H::Box<[[AtomicU64; WAYS]; SETS]>,
 }
@@ -65,7 +65,7 @@ impl<H: Heap> Peers<H> {
             return;
         };
         match set.iter().find(|entry| entry.key.load(Relaxed) == key) {
-            Some(Entry { packets, .. }) => {
+            Some(Talker { packets, .. }) => {
                 packets.store(packets.load(Relaxed).wrapping_add(1), Relaxed)
             }
             None => match peer {
@@ -89,8 +89,8 @@ impl<H: Heap> Peers<H> {
 }
 
 #[cold]
-fn admit(set: &[Entry; WAYS], faded: &[AtomicU64; WAYS], key: u64, gid: u128) {
-    let weight = |(entry, faded): &(&Entry, &AtomicU64)| {
+fn admit(set: &[Talker; WAYS], faded: &[AtomicU64; WAYS], key: u64, gid: u128) {
+    let weight = |(entry, faded): &(&Talker, &AtomicU64)| {
         (entry.packets.load(Relaxed)).saturating_sub(faded.load(Relaxed))
     };
     let Some((lightest, its_faded)) = set.iter().zip(faded).min_by_key(weight) else {

@@ -14,7 +14,7 @@ use zerocopy_derive::FromBytes;
 
 #[derive(FromBytes)]
 #[repr(C)]
-struct ClassPortInfo {
+struct RedirectFields {
     _capabilities: [u8; 8],
     gid: Gid,
     class_level_flow: U32,
@@ -50,7 +50,7 @@ impl Redirect {
     /// its QP0.
     pub fn parse(mad: &Mad) -> Option<Self> {
         let offset = class::attribute_offset(mad.header.class);
-        let (info, _) = ClassPortInfo::read_from_prefix(mad.as_bytes().get(offset..)?).ok()?;
+        let (info, _) = RedirectFields::read_from_prefix(mad.as_bytes().get(offset..)?).ok()?;
         let (qp, route) = (info.qp.get() & 0xff_ffff, info.class_level_flow.get());
         let [first_of_gid, ..] = info.gid;
         let unicast = info.lid.get() < 0xc000 && first_of_gid != 0xff && qp != 0xff_ffff;

@@ -9,7 +9,7 @@
 
 use crate::{
     address::Peer,
-    inform::{Copies, Records, Route},
+    inform::{Copies, Records, SaRoute},
     notice::Notice,
     store::{Heap, NoMemory},
     wire::{method, Header, Mad, HEADER_SIZE},
@@ -47,7 +47,7 @@ struct Seen {
     sender: u64,
     content: u64,
     until: Millis,
-    route: Route,
+    route: SaRoute,
     /// If it was the first Report of its event, how many were expected then.
     expected: Option<Copies>,
 }
@@ -71,7 +71,7 @@ impl<H: Heap> History<H> {
     pub fn judge(
         &mut self,
         report: &Mad,
-        (sender, route): (Peer, Route),
+        (sender, route): (Peer, SaRoute),
         records: &mut Records,
         now: Millis,
     ) -> Novelty {

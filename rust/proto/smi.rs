@@ -47,7 +47,7 @@ pub enum Inbound {
 }
 
 /// The routing fields of a directed SMP.
-struct Route<'a> {
+struct SmpRoute<'a> {
     mad: &'a mut Mad,
     pointer: u8,
     count: u8,
@@ -59,7 +59,7 @@ struct Route<'a> {
     paths: usize,
 }
 
-impl<'a> Route<'a> {
+impl<'a> SmpRoute<'a> {
     #[inline(always)]
     fn new(mad: &'a mut Mad, node: &Node) -> Self {
         let [.., s0, s1, s2, s3]: [u8; 12] = zerocopy::transmute!(mad.rmpp);
@@ -125,7 +125,7 @@ impl<'a> Route<'a> {
     }
 
     #[inline(always)]
-    fn place(&self) -> Result<Place, BadRoute> {
+    fn place(&self) -> Result<Hop, BadRoute> {
         require(self.count < PATH_LEN)?;
         let (first, last, end) = match self.returning {
             true => (self.count.wrapping_add(1), 1, 0),
@@ -133,10 +133,10 @@ impl<'a> Route<'a> {
         };
         match self.pointer {
             pointer if pointer > self.count.wrapping_add(1) => Err(BadRoute),
-            pointer if pointer == end => Ok(Place::Arrived),
-            pointer if pointer == last => Ok(Place::LastHop),
-            pointer if pointer == first => Ok(Place::Start),
-            _ => Ok(Place::Between),
+            pointer if pointer == end => Ok(Hop::Arrived),
+            pointer if pointer == last => Ok(Hop::LastHop),
+            pointer if pointer == first => Ok(Hop::Start),
+            _ => Ok(Hop::Between),
         }
     }
 
@@ -160,7 +160,7 @@ impl<'a> Route<'a> {
 }
 
 /// How far along its path an SMP is, in either direction.
-enum Place {
+enum Hop {
     /// C14-9:1 and C14-13:1.
     Start,
     /// C14-9:2 and C14-13:2.
@@ -177,48 +177,48 @@ fn require(condition: bool) -> Result<(), BadRoute> {
 
 /// Advances an SMP that is to leave by `port`.
 pub fn outbound(mad: &mut Mad, node: &Node, port: u32) -> Result<Outbound, BadRoute> {
-    let mut route = Route::new(mad, node);
+    let mut route = SmpRoute::new(mad, node);
     if route.starts_directed() {
         match route.place()? {
-            Place::Start => route.step_through(port)?,
-            Place::Between => {
+            Hop::Start => route.step_through(port)?,
+            Hop::Between => {
                 require(node.is_switch)?;
                 route.step_through(port)?;
             }
-            Place::LastHop => {
+            Hop::LastHop => {
                 route.step();
                 require(node.is_switch || route.ends_directed())?;
             }
-            Place::Arrived => {}
+            Hop::Arrived => {}
         }
     }
     let slid = route.source.map_or(Ok(PERMISSIVE_LID), u16::try_from);
     let slid = slid.map_err(|_| BadRoute)?;
     Ok(match route.place() {
-        Ok(Place::Arrived) if node.has_sma => Outbound::Local { slid },
+        Ok(Hop::Arrived) if node.has_sma => Outbound::Local { slid },
         _ => Outbound::Wire,
     })
 }
 
 /// Advances an SMP that arrived by `port`.
 pub fn inbound(mad: &mut Mad, node: &Node, port: u32) -> Result<Inbound, BadRoute> {
-    let mut route = Route::new(mad, node);
+    let mut route = SmpRoute::new(mad, node);
     if route.returning {
-        if let Place::Start = route.place()? {
+        if let Hop::Start = route.place()? {
             route.step_through(port)?;
         }
     } else if (1..=route.count).contains(&route.pointer) {
         *route.entry(true, route.pointer)? = port as u8;
     }
     match route.place()? {
-        Place::Start => Err(BadRoute),
-        Place::Between => route.forward(node),
-        Place::LastHop if !route.ends_directed() => {
+        Hop::Start => Err(BadRoute),
+        Hop::Between => route.forward(node),
+        Hop::LastHop if !route.ends_directed() => {
             // The switch's own SMA sends a request on by LID.
             require(node.is_switch && !route.returning).map(|()| Inbound::Deliver)
         }
-        place @ (Place::LastHop | Place::Arrived) => {
-            if let Place::LastHop = place {
+        place @ (Hop::LastHop | Hop::Arrived) => {
+            if let Hop::LastHop = place {
                 route.step();
             }
             require(route.returning || node.has_sma).map(|()| Inbound::Deliver)

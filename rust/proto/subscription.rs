@@ -3,11 +3,11 @@
 //! A port's subscriptions at the SA: one for each trap number, however many clients want it.
 //!
 //! An SA can lose a subscription without a sign, so its table is checked now and then. The table
-//! also shows leftovers: records that the port made by an earlier [`Route`]. OpenSM ends a record
+//! also shows leftovers: records that the port made by an earlier [`SaRoute`]. OpenSM ends a record
 //! only for a request that comes by the same route, so a leftover is tried on each route known.
 
 use crate::{
-    inform::{Home, Records, Route},
+    inform::{Home, Records, SaRoute},
     sa::InformInfo,
     store::hash,
     Millis,
@@ -43,7 +43,7 @@ enum AtSa {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Entry {
+struct WantedTrap {
     trap: u16,
     failures: u8,
     clients: u32,
@@ -57,7 +57,7 @@ struct Entry {
     is_disturbed: bool,
 }
 
-impl Entry {
+impl WantedTrap {
     fn is_used(&self) -> bool {
         self.clients != 0 || self.at_sa != AtSa::Nothing
     }
@@ -86,7 +86,7 @@ impl Entry {
 
 /// What the SM has told a port. Any change may mean that notices were lost.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
-pub struct Attachment {
+pub struct PortSettings {
     /// Whether the port may carry more than SMPs.
     pub is_active: bool,
     /// Its base LID.
@@ -96,24 +96,24 @@ pub struct Attachment {
     /// The SM's LID.
     pub sm_lid: u32,
     /// The route to the SA.
-    pub route: Route,
+    pub route: SaRoute,
     /// How often its QP1 has been reset.
     pub resets: u64,
 }
 
 /// An InformInfo to send.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub struct Request {
+pub struct InformRequest {
     /// The trap number.
     pub trap: u16,
     /// Whether to begin the subscription, or to end it.
     pub subscribe: bool,
     /// The route to send it by, if that is not the present one.
-    pub route: Option<Route>,
+    pub route: Option<SaRoute>,
     renewals: u64,
 }
 
-/// What became of a [`Request`].
+/// What became of a [`InformRequest`].
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Answer {
     /// The SA did it.
@@ -136,7 +136,7 @@ pub struct Check {
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Step {
     /// Send this, and pass its end to [`Subscriptions::answered`] before asking again.
-    Send(Request),
+    Send(InformRequest),
     /// Read the SA's table, and pass it to [`Subscriptions::checked`] before asking again.
     Check(Check),
     /// Ask again at this time, or after a change.
@@ -162,10 +162,10 @@ pub struct Full;
 
 /// The traps that a port's clients want, and what the SA knows of them.
 pub struct Subscriptions {
-    entries: [Entry; MAX_PORT_TRAPS],
-    attachment: Option<Attachment>,
+    entries: [WantedTrap; MAX_PORT_TRAPS],
+    attachment: Option<PortSettings>,
     /// The other routes that the port has used or heard notices by, in a ring.
-    routes: [Option<Route>; ROUTES],
+    routes: [Option<SaRoute>; ROUTES],
     next_route: usize,
     renewals: u64,
     epoch: u64,
@@ -180,7 +180,7 @@ impl Subscriptions {
     /// No subscriptions. Ports with different seeds make their checks at different times.
     pub fn new(seed: u64) -> Self {
         let mut this = Self {
-            entries: [Entry::default(); MAX_PORT_TRAPS],
+            entries: [WantedTrap::default(); MAX_PORT_TRAPS],
             attachment: None,
             routes: Default::default(),
             next_route: 0,
@@ -192,7 +192,7 @@ impl Subscriptions {
             seed,
         };
         // A subnet starts with this route, so a leftover of an earlier boot is most likely there.
-        this.add_route(Route::default());
+        this.add_route(SaRoute::default());
         this
     }
 
@@ -239,7 +239,7 @@ impl Subscriptions {
     }
 
     /// Takes the port's state, and renews if that has changed.
-    pub fn attach(&mut self, attachment: Attachment, records: &mut Records) {
+    pub fn attach(&mut self, attachment: PortSettings, records: &mut Records) {
         let before = self.attachment.replace(attachment);
         if before != Some(attachment) {
             if let Some(before) = before.filter(|before| before.route != attachment.route) {
@@ -277,7 +277,7 @@ impl Subscriptions {
                 if entry.clients != 0 {
                     records.expect_leftovers();
                 }
-                return Step::Send(Request {
+                return Step::Send(InformRequest {
                     trap: entry.trap,
                     subscribe: entry.clients != 0,
                     route: None,
@@ -290,7 +290,7 @@ impl Subscriptions {
         if let Some(request) = leftover {
             return Step::Send(request);
         }
-        if self.entries.iter().any(Entry::is_subscribed) {
+        if self.entries.iter().any(WantedTrap::is_subscribed) {
             let mut due = self.next_check;
             if records.wants_check() {
                 due = due.min(self.earliest_check);
@@ -305,7 +305,7 @@ impl Subscriptions {
             }
             until = until.min(due);
         }
-        if self.entries.iter().any(Entry::is_used) {
+        if self.entries.iter().any(WantedTrap::is_used) {
             return Step::Wait(until);
         }
         // Nothing follows the port's state from now on.
@@ -314,7 +314,12 @@ impl Subscriptions {
     }
 
     /// Takes the end of a request, and gives the trap's status if the log should have it.
-    pub fn answered(&mut self, request: Request, answer: Answer, now: Millis) -> Option<Status> {
+    pub fn answered(
+        &mut self,
+        request: InformRequest,
+        answer: Answer,
+        now: Millis,
+    ) -> Option<Status> {
         self.epoch = self.epoch.saturating_add(1);
         let (epoch, is_stale) = (self.epoch, request.renewals != self.renewals);
         if let Some(route) = request.route {
@@ -373,7 +378,9 @@ impl Subscriptions {
         let Some(table) = table else {
             if has_missed_check {
                 // Reports may not have got through either.
-                wanted.filter(|e| e.is_subscribed()).for_each(Entry::forget);
+                wanted
+                    .filter(|e| e.is_subscribed())
+                    .for_each(WantedTrap::forget);
                 records.doubt();
                 records.begin_check();
             } else {
@@ -428,7 +435,7 @@ impl Subscriptions {
         (entry.at_sa != AtSa::Nothing).then_some(entry.trap)
     }
 
-    fn add_route(&mut self, route: Route) {
+    fn add_route(&mut self, route: SaRoute) {
         if self.routes.contains(&Some(route)) {
             return;
         }
@@ -444,7 +451,7 @@ impl Subscriptions {
     }
 
     /// The next attempt at ending a leftover.
-    fn next_leftover(&self) -> Option<Request> {
+    fn next_leftover(&self) -> Option<InformRequest> {
         let present = self.attachment?.route;
         let entries = self.entries.iter();
         (entries.filter(|entry| entry.has_leftovers && entry.is_subscribed())).find_map(|entry| {
@@ -452,7 +459,7 @@ impl Subscriptions {
             let (_, &route) = routes.find(|&(at, route)| {
                 route.is_some_and(|route| route != present) && entry.cleared & bit(at) == 0
             })?;
-            Some(Request {
+            Some(InformRequest {
                 trap: entry.trap,
                 subscribe: false,
                 route,
@@ -462,7 +469,7 @@ impl Subscriptions {
     }
 
     /// Takes the end of such an attempt.
-    fn cleared(&mut self, trap: u16, route: Route, answer: Answer) {
+    fn cleared(&mut self, trap: u16, route: SaRoute, answer: Answer) {
         let at = self.routes.iter().position(|own| *own == Some(route));
         if let Some(entry) = self.entry(trap) {
             entry.cleared |= at.map_or(0, bit);
@@ -478,7 +485,7 @@ impl Subscriptions {
         (self.entries.iter()).position(|entry| entry.is_used() && entry.trap == trap)
     }
 
-    fn entry(&mut self, trap: u16) -> Option<&mut Entry> {
+    fn entry(&mut self, trap: u16) -> Option<&mut WantedTrap> {
         let index = self.position(trap)?;
         self.entries.get_mut(index)
     }

@@ -12,7 +12,7 @@ use crate::{
 };
 use kernel::{prelude::*, sync::Arc};
 use mad_proto::{
-    store::{hash, Handle, Lane, List, Slot, Spare, Table},
+    store::{hash, Arena, ArenaSlot, Handle, List, ListKind, Spare},
     wire::Header,
 };
 use rdma::{
@@ -21,7 +21,7 @@ use rdma::{
 };
 
 const PAGE_BYTES: usize = 4096;
-const PAGE_OF_ENTRIES: usize = PAGE_BYTES / size_of::<Slot<Entry, 2>>();
+const PAGE_OF_ENTRIES: usize = PAGE_BYTES / size_of::<ArenaSlot<Entry, 2>>();
 /// An idle file keeps this many entries.
 const KEPT_ENTRIES: u32 = 128;
 
@@ -43,7 +43,7 @@ pub(crate) struct Entry {
 
 /// More entries, allocated while no lock is held: that may wait for the writer's cgroup.
 pub(crate) struct Page {
-    spare: Spare<Slot<Entry, 2>, Kmalloc, PAGE_OF_ENTRIES>,
+    spare: Spare<ArenaSlot<Entry, 2>, Kmalloc, PAGE_OF_ENTRIES>,
     after: u32,
 }
 
@@ -56,7 +56,7 @@ impl Page {
 
 pub(crate) struct Owed {
     /// Pending sends are keyed by TID and class.
-    entries: Table<Entry, Kmalloc, PAGE_OF_ENTRIES, 2>,
+    entries: Arena<Entry, Kmalloc, PAGE_OF_ENTRIES, 2>,
     pages: Charge,
     unread: List,
     unread_count: u32,
@@ -66,7 +66,7 @@ pub(crate) struct Owed {
 impl Owed {
     pub(crate) fn new(quota: &Arc<Quota>, seed: u64) -> Self {
         Self {
-            entries: Table::new(),
+            entries: Arena::new(),
             pages: Charge::empty(quota),
             unread: List::EMPTY,
             unread_count: 0,
@@ -151,14 +151,14 @@ impl Owed {
             (entry.content, entry.stamp) = (content, stamp);
             self.entries.clear_key(handle.index());
             self.entries
-                .push_back(&mut self.unread, Lane::Queue, handle.index());
+                .push_back(&mut self.unread, ListKind::Queue, handle.index());
             self.unread_count = self.unread_count.wrapping_add(1);
         }
     }
 
     /// Takes the first unread record.
     pub(crate) fn take(&mut self) -> Option<Entry> {
-        let index = self.entries.pop_front(&mut self.unread, Lane::Queue)?;
+        let index = self.entries.pop_front(&mut self.unread, ListKind::Queue)?;
         self.unread_count = self.unread_count.wrapping_sub(1);
         self.remove(index)
     }
@@ -170,7 +170,7 @@ impl Owed {
         if let Ok(index) = self.entries.insert(entry) {
             self.unread_count = self.unread_count.wrapping_add(1);
             self.entries
-                .push_front(&mut self.unread, Lane::Queue, index);
+                .push_front(&mut self.unread, ListKind::Queue, index);
         }
     }
 

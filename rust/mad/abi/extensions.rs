@@ -15,7 +15,7 @@ use crate::{
 use kernel::prelude::*;
 use mad_proto::{
     engine::Policy,
-    notice::{Interest, Unfit},
+    notice::{BadInterest, Interest},
     registration::{Claim, Filter, Role},
     stats::{Event, Reason},
 };
@@ -101,9 +101,9 @@ fn interest_of(claim: Option<&Claim>, filter: &sys::ib_mad_filter) -> Result<Opt
         (filter.gid_first, filter.gid_last),
     );
     Interest::new(claim, traps, lids, gids).map_err(|unfit| match unfit {
-        Unfit::TooMany => E2BIG,
-        Unfit::NeedsKey => ENOKEY,
-        Unfit::Invalid => EINVAL,
+        BadInterest::TooMany => E2BIG,
+        BadInterest::NeedsKey => ENOKEY,
+        BadInterest::Invalid => EINVAL,
     })
 }
 

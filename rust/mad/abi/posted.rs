@@ -8,7 +8,7 @@ use core::ptr::NonNull;
 use kernel::prelude::*;
 use mad_proto::{
     address::Destination,
-    engine::{Completion, Outcome, Request},
+    engine::{Completion, Outcome, Outgoing},
     redirect::Redirect,
     rmpp::Layout,
     store::Handle,
@@ -85,7 +85,7 @@ impl Posted {
 
     /// Describes the post, all but its destination.
     #[inline]
-    pub(crate) fn describe<'a>(&mut self, header: &'a Header) -> Request<'a> {
+    pub(crate) fn describe<'a>(&mut self, header: &'a Header) -> Outgoing<'a> {
         let buffer = self.buffer();
         // SAFETY: By the invariant the client has finished with these fields.
         let (timeout_ms, retries) = unsafe {
@@ -95,7 +95,7 @@ impl Posted {
                 core::mem::take(&mut (*public).retries),
             )
         };
-        Request {
+        Outgoing {
             header,
             destination: Destination::Unknown,
             // Negative values become very large ones.
@@ -109,7 +109,7 @@ impl Posted {
 
     /// Adds the destination of a post that goes to the wire.
     #[inline]
-    pub(crate) fn address(&self, request: &mut Request<'_>) -> Result {
+    pub(crate) fn address(&self, request: &mut Outgoing<'_>) -> Result {
         let ah = NonNull::new(self.ah()).ok_or(EINVAL)?;
         let is_answered = request.timeout_ms != 0 || request.layout.is_some();
         if is_answered && request.header.class != class::SM_DIRECTED {

@@ -7,7 +7,7 @@ use crate::HEAP;
 use kernel::prelude::*;
 use mad_proto::{
     ctl::Limit,
-    limit::{Limits, Unfit},
+    limit::{BadLimit, RateLimits},
 };
 use rdma::os::{random, task, user::read_sized};
 
@@ -21,14 +21,14 @@ pub(super) fn set(argument: UserPtr) -> Result {
     let limit = read(argument)?;
     let qp = find(&limit.place)?;
     // If the QP has a table already, this one is freed after unlocking.
-    let mut spare = Some(Limits::new(&HEAP, random()).map_err(|_| ENOMEM)?);
+    let mut spare = Some(RateLimits::new(&HEAP, random()).map_err(|_| ENOMEM)?);
     let mut state = qp.state.lock();
     if state.engine.limits.is_none() {
         state.engine.limits = spare.take();
     }
     (state.engine.limits.as_mut().ok_or(EINVAL)?.set(&limit)).map_err(|unfit| match unfit {
-        Unfit::Invalid => EINVAL,
-        Unfit::Full => ENOSPC,
+        BadLimit::Invalid => EINVAL,
+        BadLimit::Full => ENOSPC,
     })
 }
 

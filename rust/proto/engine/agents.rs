@@ -2,11 +2,11 @@
 
 //! Registration, and the routing of requests.
 
-use super::{Client, Engine, Environment, Outcome};
+use super::{AgentRef, Engine, Environment, Outcome};
 use crate::{
     registration::{Claim, Role},
     stats::{Counters, Event},
-    store::{Handle, List, NoMemory, Slot, Spare},
+    store::{ArenaSlot, Handle, List, NoMemory, Spare},
     wire::{class, Mad},
 };
 
@@ -88,8 +88,8 @@ pub(super) struct Claimant {
 
 /// The memory that one registration may need.
 pub struct AgentPages<E: Environment> {
-    agents: Spare<Slot<Agent<E::Client>>, E::Heap, 4>,
-    claims: Spare<Slot<Claimant>, E::Heap, 4>,
+    agents: Spare<ArenaSlot<Agent<E::AgentRef>>, E::Heap, 4>,
+    claims: Spare<ArenaSlot<Claimant>, E::Heap, 4>,
 }
 
 impl<E: Environment> Engine<E> {
@@ -104,7 +104,7 @@ impl<E: Environment> Engine<E> {
     /// Adds an agent. Its claim must be valid.
     pub fn register(
         &mut self,
-        client: E::Client,
+        client: E::AgentRef,
         profile: &Profile,
         pages: AgentPages<E>,
     ) -> Result<Handle, Refusal> {
@@ -183,14 +183,14 @@ impl<E: Environment> Engine<E> {
     }
 
     /// The agent with `id`, unless it is on another QP or is unregistering.
-    pub fn client(&self, id: u32) -> Option<&E::Client> {
+    pub fn client(&self, id: u32) -> Option<&E::AgentRef> {
         let agent = self.agents.get(self.agent_index(id)?)?;
         (!agent.closing).then_some(&agent.client)
     }
 
     /// After [`Refusal::Collision`], an agent that is in the way of `claim`, and the first method
     /// that both want.
-    pub fn rival(&self, claim: &Claim) -> Option<(&E::Client, u32)> {
+    pub fn rival(&self, claim: &Claim) -> Option<(&E::AgentRef, u32)> {
         let rival = self.collision(claim)?;
         let method = (rival.claim.methods & claim.methods).trailing_zeros();
         Some((&self.agents.get(rival.agent)?.client, method))
@@ -213,7 +213,7 @@ impl<E: Environment> Engine<E> {
         &mut self,
         mad: &Mad,
         pkey_index: u16,
-        mut give: impl FnMut(&E::Client) -> bool,
+        mut give: impl FnMut(&E::AgentRef) -> bool,
     ) {
         let claims = self.claims.candidates(claim_key(Claim::key_of(mad)));
         for (_, claimant) in claims.filter(|(_, claimant)| claimant.listens_to(mad)) {
@@ -226,7 +226,7 @@ impl<E: Environment> Engine<E> {
     }
 
     /// The agent that a local SMP goes to. A local response needs no outstanding request.
-    pub fn local_recipient(&mut self, mad: &Mad) -> Option<E::Client> {
+    pub fn local_recipient(&mut self, mad: &Mad) -> Option<E::AgentRef> {
         let index = match mad.header.is_response() {
             true => self.requester(mad),
             false => self.owner(mad),
@@ -236,7 +236,7 @@ impl<E: Environment> Engine<E> {
 
     /// Counts a delivery, and gives its recipient.
     #[inline]
-    pub(super) fn deliver_to(&mut self, index: u32) -> Option<E::Client> {
+    pub(super) fn deliver_to(&mut self, index: u32) -> Option<E::AgentRef> {
         let agent = self.agents.get_mut(index)?;
         agent.counters.count(Event::Received, 1);
         Some(agent.client.clone())

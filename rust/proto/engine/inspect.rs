@@ -68,7 +68,7 @@ impl<E: Environment> Engine<E> {
     }
 
     /// The agent in slot `index`, if there is one.
-    pub fn agent_at(&self, index: u32) -> Option<AgentView<'_, E::Client>> {
+    pub fn agent_at(&self, index: u32) -> Option<AgentView<'_, E::AgentRef>> {
         let agent = self.agents.get(index)?;
         let claimant = agent.claim.and_then(|claim| self.claims.get(claim));
         Some(AgentView {

@@ -28,15 +28,15 @@ pub use agents::{AgentPages, Profile, Refusal, MAX_AGENTS, MAX_LISTENERS, MAX_OW
 pub use inspect::{AgentView, Phase, RequestView};
 pub use queue::PostError;
 pub use receive::{Incoming, Verdict, MAX_REDIRECTS};
-pub use transaction::{Outcome, Policy, Request};
+pub use transaction::{Outcome, Outgoing, Policy};
 
 use crate::{
     journal::{Journal, Program},
     latency::{Latencies, Micros},
-    limit::Limits,
+    limit::RateLimits,
     rmpp::Layout,
     stats::{Counters, Event, Reason},
-    store::{Handle, Heap, List, NoMemory, Slot, Spare, Table, Wheel},
+    store::{Arena, ArenaSlot, Handle, Heap, List, NoMemory, Spare, Wheel},
     wire::Mad,
 };
 use agents::{Agent, Claimant};
@@ -53,7 +53,7 @@ pub trait Environment {
     /// Where its tables get memory.
     type Heap: Heap;
     /// An agent.
-    type Client: Client;
+    type AgentRef: AgentRef;
     /// A posted MAD or RMPP message. The engine holds it, but never looks inside.
     type Buffer;
     /// The send queue.
@@ -61,7 +61,7 @@ pub trait Environment {
 }
 
 /// An agent, as its owner knows it.
-pub trait Client: Clone {
+pub trait AgentRef: Clone {
     /// Whether the security policy lets it receive in this partition.
     fn may_receive(&self, pkey_index: u16) -> bool;
 
@@ -133,7 +133,7 @@ pub struct Config {
 
 /// Memory for more transactions.
 pub struct TransactionPage<E: Environment>(
-    Spare<Slot<Transaction<E::Buffer>>, E::Heap, PAGE_OF_TRANSACTIONS>,
+    Spare<ArenaSlot<Transaction<E::Buffer>>, E::Heap, PAGE_OF_TRANSACTIONS>,
 );
 
 impl<E: Environment> TransactionPage<E> {
@@ -154,18 +154,18 @@ pub struct Engine<E: Environment> {
     /// How long its requests have taken.
     pub latencies: Latencies<E::Heap>,
     /// The administrator's limits, if there are any.
-    pub limits: Option<Limits<E::Heap>>,
+    pub limits: Option<RateLimits<E::Heap>>,
     config: Config,
     random: u64,
 
     /// Keyed by id.
-    agents: Table<Agent<E::Client>, E::Heap, 4>,
+    agents: Arena<Agent<E::AgentRef>, E::Heap, 4>,
     /// Keyed by class, version and OUI.
-    claims: Table<Claimant, E::Heap, 4>,
+    claims: Arena<Claimant, E::Heap, 4>,
     listeners: u32,
 
     /// Those that can be answered are keyed by TID and class.
-    transactions: Table<Transaction<E::Buffer>, E::Heap, PAGE_OF_TRANSACTIONS>,
+    transactions: Arena<Transaction<E::Buffer>, E::Heap, PAGE_OF_TRANSACTIONS>,
     timers: Wheel<E::Heap>,
     grants: Grants,
 
@@ -192,10 +192,10 @@ impl<E: Environment> Engine<E> {
             limits: None,
             config,
             random: config.seed,
-            agents: Table::new(),
-            claims: Table::new(),
+            agents: Arena::new(),
+            claims: Arena::new(),
             listeners: 0,
-            transactions: Table::new(),
+            transactions: Arena::new(),
             timers: Wheel::new(heap)?,
             grants: Grants::default(),
             turns: List::EMPTY,

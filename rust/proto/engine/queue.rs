@@ -4,11 +4,11 @@
 
 use super::{
     transaction::{State, Transaction, Transfer},
-    Completion, Engine, Environment, Outcome, Request, Wire,
+    Completion, Engine, Environment, Outcome, Outgoing, Wire,
 };
 use crate::{
     stats::Event,
-    store::{hash, Handle, Lane},
+    store::{hash, Handle, ListKind},
     Millis,
 };
 
@@ -34,7 +34,7 @@ impl<E: Environment> Engine<E> {
         &mut self,
         agent: Handle,
         buffer: E::Buffer,
-        request: &Request<'_>,
+        request: &Outgoing<'_>,
         now: Millis,
     ) -> Posted<E> {
         let handle = self.open(agent, buffer, request, now)?;
@@ -56,7 +56,7 @@ impl<E: Environment> Engine<E> {
 
     /// Gives a new transaction its RMPP transfer and its policy.
     #[cold]
-    fn extend(&mut self, index: u32, request: &Request<'_>, now: Millis) -> Option<()> {
+    fn extend(&mut self, index: u32, request: &Outgoing<'_>, now: Millis) -> Option<()> {
         let transaction = self.transactions.get_mut(index)?;
         transaction.transfer =
             (request.layout).map(|layout| Transfer::new(layout, self.grants.window(request, now)));
@@ -81,14 +81,14 @@ impl<E: Environment> Engine<E> {
         &mut self,
         agent: Handle,
         buffer: E::Buffer,
-        request: &Request<'_>,
+        request: &Outgoing<'_>,
         now: Millis,
     ) -> Posted<E> {
         let handle = self.open(agent, buffer, request, now)?;
         if let Some(transaction) = self.transactions.resolve_mut(handle) {
             transaction.state = State::Ended;
         }
-        (self.transactions).push_back(&mut self.done, Lane::Queue, handle.index());
+        (self.transactions).push_back(&mut self.done, ListKind::Queue, handle.index());
         Ok(handle)
     }
 
@@ -125,7 +125,7 @@ impl<E: Environment> Engine<E> {
             // For a send that waits for its peer, a failure is one more way to lose a packet.
             State::Active if is_bulk || transaction.timeout_ms != 0 => _ = self.wait(index, now),
             State::Active => self.finish(index, outcome)?,
-            State::Ended => (self.transactions).push_back(&mut self.done, Lane::Queue, index),
+            State::Ended => (self.transactions).push_back(&mut self.done, ListKind::Queue, index),
             State::Backlog | State::Queued => {}
         }
         if outcome != Outcome::Success {
@@ -143,7 +143,9 @@ impl<E: Environment> Engine<E> {
     /// The next post that has ended.
     #[inline]
     pub fn next_completion(&mut self) -> Option<Completion<E>> {
-        let index = self.transactions.pop_front(&mut self.done, Lane::Queue)?;
+        let index = self
+            .transactions
+            .pop_front(&mut self.done, ListKind::Queue)?;
         self.complete(index)
     }
 
@@ -151,7 +153,7 @@ impl<E: Environment> Engine<E> {
     #[inline(always)]
     pub fn take_completion(&mut self, handle: Handle) -> Option<Completion<E>> {
         (self.transactions.resolve(handle)).filter(|t| t.has_ended() && t.in_flight == 0)?;
-        (self.transactions).unlink(&mut self.done, Lane::Queue, handle.index());
+        (self.transactions).unlink(&mut self.done, ListKind::Queue, handle.index());
         self.complete(handle.index())
     }
 
@@ -177,7 +179,7 @@ impl<E: Environment> Engine<E> {
         &mut self,
         handle: Handle,
         buffer: E::Buffer,
-        request: &Request<'_>,
+        request: &Outgoing<'_>,
         now: Millis,
     ) -> Posted<E> {
         let Some(agent) = (self.agents.resolve_mut(handle)).filter(|agent| !agent.closing) else {
@@ -199,7 +201,7 @@ impl<E: Environment> Engine<E> {
             let agent = self.agents.get_mut(transaction.agent)?;
             let Some(credits) = agent.credits.checked_sub(1) else {
                 transaction.state = State::Backlog;
-                (self.transactions).push_back(&mut agent.backlog, Lane::Queue, index);
+                (self.transactions).push_back(&mut agent.backlog, ListKind::Queue, index);
                 return None;
             };
             agent.credits = credits;
@@ -239,9 +241,9 @@ impl<E: Environment> Engine<E> {
         let agent_index = transaction.agent;
         let agent = self.agents.get_mut(agent_index)?;
         let is_first = agent.ready.is_empty();
-        (self.transactions).push_back(&mut agent.ready, Lane::Queue, index);
+        (self.transactions).push_back(&mut agent.ready, ListKind::Queue, index);
         if is_first {
-            (self.agents).push_back(&mut self.turns, Lane::Queue, agent_index);
+            (self.agents).push_back(&mut self.turns, ListKind::Queue, agent_index);
         }
         Some(())
     }
@@ -260,11 +262,11 @@ impl<E: Environment> Engine<E> {
         match transaction.state {
             State::Active if has_more => {
                 transaction.state = State::Queued;
-                (self.transactions).push_back(&mut self.bulk, Lane::Queue, index);
+                (self.transactions).push_back(&mut self.bulk, ListKind::Queue, index);
             }
             State::Queued if !has_more => {
                 transaction.state = State::Active;
-                (self.transactions).unlink(&mut self.bulk, Lane::Queue, index);
+                (self.transactions).unlink(&mut self.bulk, ListKind::Queue, index);
             }
             _ => {}
         }
@@ -294,7 +296,7 @@ impl<E: Environment> Engine<E> {
             self.dequeue(index, state);
         }
         if is_idle {
-            (self.transactions).push_back(&mut self.done, Lane::Queue, index);
+            (self.transactions).push_back(&mut self.done, ListKind::Queue, index);
         }
         if has_credit {
             self.return_credit(agent);
@@ -310,18 +312,18 @@ impl<E: Environment> Engine<E> {
         match state {
             State::Active | State::Ended => {}
             State::Queued if transaction.transfer.is_some() => {
-                (self.transactions).unlink(&mut self.bulk, Lane::Queue, index);
+                (self.transactions).unlink(&mut self.bulk, ListKind::Queue, index);
             }
             State::Queued => {
                 let agent = self.agents.get_mut(agent_index)?;
-                (self.transactions).unlink(&mut agent.ready, Lane::Queue, index);
+                (self.transactions).unlink(&mut agent.ready, ListKind::Queue, index);
                 if agent.ready.is_empty() {
-                    (self.agents).unlink(&mut self.turns, Lane::Queue, agent_index);
+                    (self.agents).unlink(&mut self.turns, ListKind::Queue, agent_index);
                 }
             }
             State::Backlog => {
                 let agent = self.agents.get_mut(agent_index)?;
-                (self.transactions).unlink(&mut agent.backlog, Lane::Queue, index);
+                (self.transactions).unlink(&mut agent.backlog, ListKind::Queue, index);
             }
         }
         Some(())
@@ -348,7 +350,7 @@ impl<E: Environment> Engine<E> {
             agent.credits = agent.credits.saturating_add(1);
             return None;
         };
-        (self.transactions).unlink(&mut agent.backlog, Lane::Queue, index);
+        (self.transactions).unlink(&mut agent.backlog, ListKind::Queue, index);
         self.transactions.get_mut(index)?.state = State::Active;
         Some(index)
     }

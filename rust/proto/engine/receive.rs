@@ -4,7 +4,7 @@
 
 use super::{
     transaction::{State, Transaction},
-    Client, Engine, Environment, Outcome, Wire,
+    AgentRef, Engine, Environment, Outcome, Wire,
 };
 use crate::{
     address::{Destination, Source},
@@ -74,7 +74,7 @@ impl<B> Transaction<B> {
 impl<E: Environment> Engine<E> {
     /// Decides what a packet is for.
     #[inline(always)]
-    pub fn receive(&mut self, packet: &Incoming<'_>, now: Millis) -> Verdict<E::Client> {
+    pub fn receive(&mut self, packet: &Incoming<'_>, now: Millis) -> Verdict<E::AgentRef> {
         let verdict = if packet.mad.is_rmpp() && !packet.reassembled {
             self.receive_rmpp(packet, now)
         } else if packet.mad.header.is_response() {
@@ -154,7 +154,7 @@ impl<E: Environment> Engine<E> {
         &mut self,
         packet: &Incoming<'_>,
         now: Millis,
-    ) -> Option<Verdict<E::Client>> {
+    ) -> Option<Verdict<E::AgentRef>> {
         if !self.is_within_limits(&packet.mad.header, packet.source.peer(), now) {
             return self.drop(0, Reason::RateLimit, packet);
         }
@@ -171,7 +171,7 @@ impl<E: Environment> Engine<E> {
         &mut self,
         packet: &Incoming<'_>,
         now: Millis,
-    ) -> Option<Verdict<E::Client>> {
+    ) -> Option<Verdict<E::AgentRef>> {
         let id = packet.mad.header.agent_id();
         let is_awaited = |t: &Transaction<_>| {
             (self.agents.get(t.agent)).is_some_and(|agent| agent.takes_responses_to(id))
@@ -184,7 +184,7 @@ impl<E: Environment> Engine<E> {
 
     /// Takes a response that no request waits for. Only an agent that runs its own RMPP wants one.
     #[cold]
-    fn receive_stray(&mut self, packet: &Incoming<'_>) -> Option<Verdict<E::Client>> {
+    fn receive_stray(&mut self, packet: &Incoming<'_>) -> Option<Verdict<E::AgentRef>> {
         let Some(index) = self.requester(packet.mad) else {
             return Some(Verdict::Stray);
         };
@@ -205,7 +205,7 @@ impl<E: Environment> Engine<E> {
         index: u32,
         packet: &Incoming<'_>,
         now: Millis,
-    ) -> Option<Verdict<E::Client>> {
+    ) -> Option<Verdict<E::AgentRef>> {
         let transaction = self.transactions.get(index)?;
         let (agent, policy, hops) = (transaction.agent, transaction.policy, transaction.hops);
         self.admit_to(agent, packet)?;

@@ -2,7 +2,7 @@
 
 //! What the engine tells its journal and its histograms.
 
-use super::{Client, Engine, Environment, Outcome, Wire};
+use super::{AgentRef, Engine, Environment, Outcome, Wire};
 use crate::{
     address::Peer,
     ctl::{self, Subject},

@@ -35,7 +35,7 @@ impl Policy {
 
 /// What [`super::Engine::post`] needs to know of a buffer.
 #[derive(Clone, Copy, Debug)]
-pub struct Request<'a> {
+pub struct Outgoing<'a> {
     /// Its header.
     pub header: &'a Header,
     /// Where it goes. Needed only if it can be answered.
@@ -52,7 +52,7 @@ pub struct Request<'a> {
     pub policy: Policy,
 }
 
-impl Request<'_> {
+impl Outgoing<'_> {
     /// Whether flow control applies to it.
     fn needs_credit(&self) -> bool {
         let is_limited = match self.header.class {
@@ -147,7 +147,7 @@ impl<B> Timed for Transaction<B> {
 
 impl<B> Transaction<B> {
     #[inline(always)]
-    pub(super) fn new(buffer: B, agent: u32, request: &Request<'_>, now: Millis) -> Self {
+    pub(super) fn new(buffer: B, agent: u32, request: &Outgoing<'_>, now: Millis) -> Self {
         let (class, is_response) = (request.header.class, request.header.is_response());
         Self {
             buffer,

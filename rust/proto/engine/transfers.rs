@@ -2,10 +2,10 @@
 
 //! Received RMPP packets: whom a segment is for, and what a control packet does to a send.
 
-use super::{Engine, Environment, Incoming, Outcome, Request, Verdict};
+use super::{Engine, Environment, Incoming, Outcome, Outgoing, Verdict};
 use crate::{
     address::Peer,
-    rmpp::{is_checkpoint, Acked, Control, Packet, Segment},
+    rmpp::{is_checkpoint, Acked, Control, RmppPacket, Segment},
     stats::Reason,
     wire::Header,
     Millis,
@@ -43,7 +43,7 @@ impl Grants {
     }
 
     /// The first window of an RMPP send.
-    pub(super) fn window(&self, send: &Request<'_>, now: Millis) -> u32 {
+    pub(super) fn window(&self, send: &Outgoing<'_>, now: Millis) -> u32 {
         let grant = self.0.iter().flatten().find(|grant| {
             (grant.tid, grant.class) == (send.header.tid.get(), send.header.class)
                 && send.header.is_response()
@@ -61,13 +61,13 @@ impl<E: Environment> Engine<E> {
         &mut self,
         packet: &Incoming<'_>,
         now: Millis,
-    ) -> Option<Verdict<E::Client>> {
+    ) -> Option<Verdict<E::AgentRef>> {
         let (mad, rmpp) = (packet.mad, packet.mad.rmpp.parse());
         let is_response = mad.header.is_response();
         let (agent, transaction) = if is_response {
             let agent = self.requester(mad);
             (agent, self.find(packet, |t| Some(t.agent) == agent))
-        } else if matches!(rmpp, Packet::Data | Packet::BadData(_)) {
+        } else if matches!(rmpp, RmppPacket::Data | RmppPacket::BadData(_)) {
             (self.owner(mad), None)
         } else {
             // An ACK for a response looks like a request. It reaches the transfer whichever
@@ -79,7 +79,7 @@ impl<E: Environment> Engine<E> {
         let Some(agent) = agent else {
             return match rmpp {
                 _ if is_response => Some(Verdict::Stray),
-                Packet::Data if self.has_rmpp_listener(mad, packet.source.pkey_index) => {
+                RmppPacket::Data if self.has_rmpp_listener(mad, packet.source.pkey_index) => {
                     Some(Verdict::Segment(Segment {
                         agent: 0,
                         orphan: false,
@@ -89,7 +89,7 @@ impl<E: Environment> Engine<E> {
             };
         };
         match self.admit_to(agent, packet)? {
-            (id, true) if rmpp == Packet::Data => {
+            (id, true) if rmpp == RmppPacket::Data => {
                 // A table may take longer to arrive than its request waits.
                 if is_checkpoint(mad.rmpp.segment.get()) {
                     transaction.and_then(|index| self.prolong(index, now));
@@ -110,7 +110,7 @@ impl<E: Environment> Engine<E> {
         &mut self,
         packet: &Incoming<'_>,
         now: Millis,
-    ) -> Option<Verdict<E::Client>> {
+    ) -> Option<Verdict<E::AgentRef>> {
         self.receive_response(packet, now)
     }
 
@@ -119,39 +119,39 @@ impl<E: Environment> Engine<E> {
     fn receive_control(
         &mut self,
         id: u32,
-        rmpp: Packet,
+        rmpp: RmppPacket,
         packet: &Incoming<'_>,
         transaction: Option<u32>,
         now: Millis,
-    ) -> Option<Verdict<E::Client>> {
+    ) -> Option<Verdict<E::AgentRef>> {
         let header = &packet.mad.header;
         let sending = transaction.filter(|&index| {
             (self.transactions.get_mut(index)).is_some_and(|t| t.open_transfer().is_some())
         });
         match (rmpp, transaction, sending) {
-            (Packet::Ack { segment, window }, _, Some(index)) => {
+            (RmppPacket::Ack { segment, window }, _, Some(index)) => {
                 self.acknowledge(index, segment, window, now)
             }
-            (Packet::Ack { segment: 1.., .. }, Some(index), None) => {
+            (RmppPacket::Ack { segment: 1.., .. }, Some(index), None) => {
                 // The peer repeats its last ACK, so it may have missed the turn-around.
                 self.transactions.get(index)?.transfer.as_ref()?;
                 Some(Verdict::Reply(Control::TURN_AROUND))
             }
-            (Packet::Ack { segment: 0, window }, None, _) if !header.is_response() => {
+            (RmppPacket::Ack { segment: 0, window }, None, _) if !header.is_response() => {
                 if window > 1 {
                     (self.grants).record(header, packet.source.peer(), window, now);
                 }
                 None
             }
-            (Packet::End(code), _, Some(index)) => {
+            (RmppPacket::End(code), _, Some(index)) => {
                 self.finish(index, Outcome::Aborted(code));
                 None
             }
-            (Packet::Ack { .. } | Packet::End(_) | Packet::Data, ..) => {
+            (RmppPacket::Ack { .. } | RmppPacket::End(_) | RmppPacket::Data, ..) => {
                 self.drop(id, Reason::RmppUnknown, packet)
             }
-            (Packet::BadControl(code) | Packet::BadData(code), ..) => {
-                if let (Packet::BadControl(_), Some(index)) = (rmpp, sending) {
+            (RmppPacket::BadControl(code) | RmppPacket::BadData(code), ..) => {
+                if let (RmppPacket::BadControl(_), Some(index)) = (rmpp, sending) {
                     self.finish(index, Outcome::Aborted(code));
                 }
                 self.drop::<()>(id, Reason::RmppInvalid, packet);
@@ -166,7 +166,7 @@ impl<E: Environment> Engine<E> {
         segment: u32,
         window: u32,
         now: Millis,
-    ) -> Option<Verdict<E::Client>> {
+    ) -> Option<Verdict<E::AgentRef>> {
         let transaction = self.transactions.get_mut(index)?;
         let transfer = transaction.transfer.as_mut()?;
         let acked = transfer.sender.ack(segment, window);

@@ -5,7 +5,7 @@
 use super::{
     queue::WireError, transaction::State, Engine, Environment, Outcome, Transmission, Wire,
 };
-use crate::{stats::Event, store::Lane, Millis};
+use crate::{stats::Event, store::ListKind, Millis};
 
 /// The most segments that a transfer sends in one turn.
 const BURST: u32 = 16;
@@ -79,11 +79,13 @@ impl<E: Environment> Engine<E> {
 
     /// Takes the next MAD of the agent whose turn it is, and makes it active.
     fn next_turn(&mut self) -> Option<u32> {
-        let agent_index = self.agents.pop_front(&mut self.turns, Lane::Queue)?;
+        let agent_index = self.agents.pop_front(&mut self.turns, ListKind::Queue)?;
         let agent = self.agents.get_mut(agent_index)?;
-        let index = self.transactions.pop_front(&mut agent.ready, Lane::Queue)?;
+        let index = self
+            .transactions
+            .pop_front(&mut agent.ready, ListKind::Queue)?;
         if !agent.ready.is_empty() {
-            (self.agents).push_back(&mut self.turns, Lane::Queue, agent_index);
+            (self.agents).push_back(&mut self.turns, ListKind::Queue, agent_index);
         }
         self.transactions.get_mut(index)?.state = State::Active;
         Some(index)
@@ -91,7 +93,9 @@ impl<E: Environment> Engine<E> {
 
     /// Takes the transfer whose turn it is, and makes it active.
     fn next_transfer(&mut self) -> Option<u32> {
-        let index = self.transactions.pop_front(&mut self.bulk, Lane::Queue)?;
+        let index = self
+            .transactions
+            .pop_front(&mut self.bulk, ListKind::Queue)?;
         self.transactions.get_mut(index)?.state = State::Active;
         Some(index)
     }
@@ -101,7 +105,7 @@ impl<E: Environment> Engine<E> {
         let transaction = self.transactions.get_mut(index)?;
         if transaction.transfer.as_ref()?.sender.has_more() {
             transaction.state = State::Queued;
-            (self.transactions).push_back(&mut self.bulk, Lane::Queue, index);
+            (self.transactions).push_back(&mut self.bulk, ListKind::Queue, index);
         }
         Some(())
     }

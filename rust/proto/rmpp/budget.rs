@@ -13,14 +13,14 @@ const PEER_ACCOUNTS: usize = 64;
 
 /// An amount of reassembly.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Limits {
+pub struct Usage {
     /// Unfinished transfers.
     pub transfers: usize,
     /// The memory that their segments occupy.
     pub bytes: usize,
 }
 
-impl Limits {
+impl Usage {
     /// For the responses of a QP, and again for its requests. The host's memory may allow less:
     /// see [`Message::reserve`].
     pub const QP: Self = Self {
@@ -70,7 +70,7 @@ impl Account {
 /// The unfinished transfers of one account.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Holding {
-    held: Limits,
+    held: Usage,
     /// The first has gone longest without progress.
     pub(super) by_progress: List,
 }
@@ -80,7 +80,7 @@ pub(super) struct Budgets {
     responses: Holding,
     peers: [Holding; PEER_ACCOUNTS],
     /// The sum over `peers`.
-    requests: Limits,
+    requests: Usage,
 }
 
 impl Budgets {
@@ -88,7 +88,7 @@ impl Budgets {
         Self {
             responses: Holding::default(),
             peers: [Holding::default(); PEER_ACCOUNTS],
-            requests: Limits::default(),
+            requests: Usage::default(),
         }
     }
 
@@ -111,7 +111,7 @@ impl Budgets {
     pub(super) fn charge<M: Message>(
         &mut self,
         account: Account,
-        more: Limits,
+        more: Usage,
     ) -> Result<(), Shortage> {
         let is_response = account == Account::Responses;
         let mut sum = if is_response {
@@ -127,9 +127,9 @@ impl Budgets {
         } else {
             sum.bytes
         };
-        if sum.transfers > Limits::QP.transfers {
+        if sum.transfers > Usage::QP.transfers {
             return Err(Shortage::Transfers);
-        } else if sum.bytes > Limits::QP.bytes {
+        } else if sum.bytes > Usage::QP.bytes {
             return Err(Shortage::Bytes);
         } else if !M::reserve(more.bytes, spare) {
             return Err(Shortage::Host);
@@ -141,7 +141,7 @@ impl Budgets {
         Ok(())
     }
 
-    pub(super) fn refund<M: Message>(&mut self, account: Account, less: Limits) {
+    pub(super) fn refund<M: Message>(&mut self, account: Account, less: Usage) {
         if account != Account::Responses {
             self.requests.subtract(less);
         }

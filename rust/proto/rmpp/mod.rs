@@ -7,9 +7,9 @@ mod reassembler;
 mod sender;
 mod transfer;
 
-pub use budget::Limits;
+pub use budget::Usage;
 pub(crate) use reassembler::TOTAL_TIME;
-pub use reassembler::{Message, Reassembler, Reassembly, Segment, Step};
+pub use reassembler::{Message, Reassembler, Reassembly, Segment, SegmentFate};
 pub use sender::{Acked, Sender};
 
 use crate::wire::{class, method, Mad, RmppHeader, RMPP_HEADER_SIZE};
@@ -67,7 +67,7 @@ pub mod code {
 
 /// What a packet with the Active flag says.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Packet {
+pub enum RmppPacket {
     /// It is a segment.
     Data,
     /// The peer has every segment up to `segment`, and takes more up to `window`.
@@ -94,19 +94,21 @@ impl RmppHeader {
 
     /// Checks an active header.
     #[inline]
-    pub fn parse(&self) -> Packet {
+    pub fn parse(&self) -> RmppPacket {
         let (segment, window) = (self.segment.get(), self.length_or_window.get());
         match (self.kind, self.status) {
-            _ if self.version != VERSION => Packet::BadControl(code::BAD_VERSION),
-            (kind::DATA, 0) if (segment == 1) == (self.flags & flag::FIRST != 0) => Packet::Data,
-            (kind::DATA, 0) => Packet::BadData(code::BAD_SEGMENT),
-            (kind::DATA, _) => Packet::BadData(code::BAD_STATUS),
-            (kind::ACK, 0) if window < segment => Packet::BadControl(code::WINDOW_TOO_SMALL),
-            (kind::ACK, 0) => Packet::Ack { segment, window },
+            _ if self.version != VERSION => RmppPacket::BadControl(code::BAD_VERSION),
+            (kind::DATA, 0) if (segment == 1) == (self.flags & flag::FIRST != 0) => {
+                RmppPacket::Data
+            }
+            (kind::DATA, 0) => RmppPacket::BadData(code::BAD_SEGMENT),
+            (kind::DATA, _) => RmppPacket::BadData(code::BAD_STATUS),
+            (kind::ACK, 0) if window < segment => RmppPacket::BadControl(code::WINDOW_TOO_SMALL),
+            (kind::ACK, 0) => RmppPacket::Ack { segment, window },
             (kind::STOP, code::NO_RESOURCES)
-            | (kind::ABORT, code::TOO_LONG..=code::UNSPECIFIED) => Packet::End(self.status),
-            (kind::ACK..=kind::ABORT, _) => Packet::BadControl(code::BAD_STATUS),
-            _ => Packet::BadControl(code::BAD_TYPE),
+            | (kind::ABORT, code::TOO_LONG..=code::UNSPECIFIED) => RmppPacket::End(self.status),
+            (kind::ACK..=kind::ABORT, _) => RmppPacket::BadControl(code::BAD_STATUS),
+            _ => RmppPacket::BadControl(code::BAD_TYPE),
         }
     }
 }
@@ -114,7 +116,7 @@ impl RmppHeader {
 /// A packet that answers a peer's RMPP packet.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Control {
-    /// See [`Packet::Ack`].
+    /// See [`RmppPacket::Ack`].
     Ack {
         /// The last segment received in order.
         segment: u32,

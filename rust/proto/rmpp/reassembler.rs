@@ -3,15 +3,15 @@
 //! The receiving side of every transfer on one QP.
 
 use super::{
-    budget::{Account, Budgets, Limits, Shortage},
+    budget::{Account, Budgets, Shortage, Usage},
     code, flag, is_checkpoint,
     transfer::{Key, Transfer, MAX_WINDOW},
-    Control, Packet, MAX_PAYLOAD,
+    Control, RmppPacket, MAX_PAYLOAD,
 };
 use crate::{
     address::{Peer, Source},
     stats::Reason,
-    store::{Heap, Lane, List, Slot, Table},
+    store::{Arena, ArenaSlot, Heap, List, ListKind},
     wire::{Header, Mad},
     Millis,
 };
@@ -56,7 +56,7 @@ pub struct Segment {
 }
 
 /// What became of a segment.
-pub enum Step<M> {
+pub enum SegmentFate<M> {
     /// It is part of an unfinished message.
     Kept,
     /// It finished this message.
@@ -86,13 +86,13 @@ pub struct Reassembly {
     pub started: Millis,
 }
 
-/// Puts messages together from their segments, within [`Limits`]. At a limit it makes room by
+/// Puts messages together from their segments, within [`Usage`]. At a limit it makes room by
 /// stopping another transfer, so those that never finish keep nobody out.
 ///
 /// Unlike [`crate::engine::Engine`] it allocates as it goes, so its caller must be able to sleep.
 /// Packets for the peer are passed to a `reply` function, with the packet that they answer.
 pub struct Reassembler<M: Message, H: Heap> {
-    transfers: Table<Transfer<M, H>, H, PAGE_OF_TRANSFERS>,
+    transfers: Arena<Transfer<M, H>, H, PAGE_OF_TRANSFERS>,
     /// What is reserved for the table itself.
     table_bytes: usize,
     /// Both lists are in order of expiry, because each has one fixed lifetime.
@@ -109,7 +109,7 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
     /// Makes one for a QP with `receive_depth` receives posted. `seed` should be secret.
     pub fn new(receive_depth: u32, seed: u64) -> Self {
         Self {
-            transfers: Table::new(),
+            transfers: Arena::new(),
             table_bytes: 0,
             unfinished: List::EMPTY,
             finished: List::EMPTY,
@@ -130,7 +130,7 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
         segment: Segment,
         now: Millis,
         reply: &mut impl FnMut(&M, Control),
-    ) -> Step<M> {
+    ) -> SegmentFate<M> {
         let key = Key::new(&packet.mad().header, source);
         let mut found = self.transfers.find(key.hash(self.seed), |t| {
             t.key == key && t.agent == segment.agent
@@ -155,7 +155,7 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
         };
         result
             .and_then(|index| self.add(heap, index, packet, now, reply))
-            .unwrap_or_else(Step::Dropped)
+            .unwrap_or_else(SegmentFate::Dropped)
     }
 
     /// Takes a packet without the engine's verdict if it is simply the next segment of a transfer,
@@ -168,7 +168,7 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
     #[inline]
     fn try_resume(&mut self, mad: &Mad, source: &Source) -> Option<()> {
         let number = mad.rmpp.segment.get();
-        let is_plain = mad.rmpp.flags & flag::LAST == 0 && mad.rmpp.parse() == Packet::Data;
+        let is_plain = mad.rmpp.flags & flag::LAST == 0 && mad.rmpp.parse() == RmppPacket::Data;
         if !is_plain || is_checkpoint(number) {
             return None;
         }
@@ -185,10 +185,10 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
         let (transfers, bytes) = (0, message.footprint());
         (self
             .budgets
-            .charge::<M>(transfer.account, Limits { transfers, bytes }))
+            .charge::<M>(transfer.account, Usage { transfers, bytes }))
         .ok()?;
         if !message.append_copy(mad) {
-            (self.budgets).refund::<M>(transfer.account, Limits { transfers, bytes });
+            (self.budgets).refund::<M>(transfer.account, Usage { transfers, bytes });
             return None;
         }
         (transfer.received, transfer.gap_told) = (number, false);
@@ -268,7 +268,7 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
     ) -> Result<u32, Reason> {
         let key = Key::new(&first.mad().header, source);
         let account = Account::new(first.mad().header.is_response(), key.peer, self.seed);
-        let one = Limits {
+        let one = Usage {
             transfers: 1,
             bytes: 0,
         };
@@ -295,9 +295,10 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
         };
         let index = (self.transfers.insert(transfer)).map_err(|_| Reason::NoMemory)?;
         self.transfers.set_key(index, key.hash(self.seed));
-        (self.transfers).push_back(&mut self.unfinished, Lane::Queue, index);
+        (self.transfers).push_back(&mut self.unfinished, ListKind::Queue, index);
         let by_progress = &mut self.budgets.of(account).by_progress;
-        self.transfers.push_back(by_progress, Lane::Timer, index);
+        self.transfers
+            .push_back(by_progress, ListKind::Timer, index);
         Ok(index)
     }
 
@@ -309,7 +310,7 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
         now: Millis,
         reply: &mut impl FnMut(&M, Control),
     ) -> Result<(), Reason> {
-        let page = size_of::<[Slot<Transfer<M, H>>; PAGE_OF_TRANSFERS]>().next_power_of_two();
+        let page = size_of::<[ArenaSlot<Transfer<M, H>>; PAGE_OF_TRANSFERS]>().next_power_of_two();
         while !self.transfers.has_room() {
             // Nearly all of the memory is left for segments.
             if M::reserve(page, self.table_bytes.saturating_mul(8)) {
@@ -366,12 +367,13 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
         if is_next {
             transfer.progressed = now;
             let by_progress = &mut self.budgets.of(account).by_progress;
-            self.transfers.unlink(by_progress, Lane::Timer, index);
-            self.transfers.push_back(by_progress, Lane::Timer, index);
+            self.transfers.unlink(by_progress, ListKind::Timer, index);
+            self.transfers
+                .push_back(by_progress, ListKind::Timer, index);
         }
         while let Err(shortage) = self
             .budgets
-            .charge::<M>(account, Limits { transfers, bytes })
+            .charge::<M>(account, Usage { transfers, bytes })
         {
             self.evict(account, shortage, Some(index), now, reply)?;
         }
@@ -391,7 +393,7 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
         packet: M,
         now: Millis,
         reply: &mut impl FnMut(&M, Control),
-    ) -> Result<Step<M>, Reason> {
+    ) -> Result<SegmentFate<M>, Reason> {
         let number = packet.mad().rmpp.segment.get();
         let transfer = self.transfers.get_mut(index).ok_or(Reason::RmppUnknown)?;
         if number > transfer.window {
@@ -435,7 +437,7 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
             let ack = transfer.ack();
             transfer.message.iter().for_each(|first| reply(first, ack));
         }
-        Ok(Step::Kept)
+        Ok(SegmentFate::Kept)
     }
 
     #[inline(never)]
@@ -444,19 +446,19 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
         index: u32,
         now: Millis,
         reply: &mut impl FnMut(&M, Control),
-    ) -> Option<Step<M>> {
+    ) -> Option<SegmentFate<M>> {
         self.release(index);
         let transfer = self.transfers.get_mut(index)?;
         let message = transfer.message.take()?;
         reply(&message, transfer.ack());
         transfer.early = None;
         transfer.expires = now.saturating_add(LINGER_TIME);
-        (self.transfers).push_back(&mut self.finished, Lane::Queue, index);
+        (self.transfers).push_back(&mut self.finished, ListKind::Queue, index);
         self.finished_count = self.finished_count.saturating_add(1);
-        if self.finished_count > Limits::FINISHED {
+        if self.finished_count > Usage::FINISHED {
             self.forget(self.finished.front()?);
         }
-        Some(Step::Complete(message))
+        Some(SegmentFate::Complete(message))
     }
 
     #[inline(never)]
@@ -464,7 +466,7 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
         if self.is_unfinished(index) {
             self.release(index);
         } else {
-            (self.transfers).unlink(&mut self.finished, Lane::Queue, index);
+            (self.transfers).unlink(&mut self.finished, ListKind::Queue, index);
             self.finished_count = self.finished_count.saturating_sub(1);
         }
         let transfer = self.transfers.remove(index);
@@ -476,16 +478,16 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
 
     /// Takes an unfinished transfer out of its list and its budgets.
     fn release(&mut self, index: u32) -> Option<()> {
-        (self.transfers).unlink(&mut self.unfinished, Lane::Queue, index);
+        (self.transfers).unlink(&mut self.unfinished, ListKind::Queue, index);
         let transfer = self.transfers.get(index)?;
-        let held = Limits {
+        let held = Usage {
             transfers: 1,
             bytes: transfer.bytes,
         };
         let account = transfer.account;
         self.budgets.refund::<M>(account, held);
         let by_progress = &mut self.budgets.of(account).by_progress;
-        self.transfers.unlink(by_progress, Lane::Timer, index);
+        self.transfers.unlink(by_progress, ListKind::Timer, index);
         Some(())
     }
 }

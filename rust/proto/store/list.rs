@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Lists through the slots of a [`Table`].
+//! Lists through the slots of a [`Arena`].
 
-use super::{Heap, Table};
+use super::{Arena, Heap};
 
 /// The index of no slot.
 pub(super) const NONE: u32 = u32::MAX;
@@ -34,7 +34,7 @@ impl Link {
 
 /// Which of a slot's links a list runs through. A slot can be in one list of each lane.
 #[derive(Clone, Copy)]
-pub enum Lane {
+pub enum ListKind {
     /// The table's own hash chains.
     Chain,
     /// Any other use.
@@ -97,10 +97,10 @@ impl List {
     }
 }
 
-impl<T, H: Heap, const N: usize, const L: usize> Table<T, H, N, L> {
+impl<T, H: Heap, const N: usize, const L: usize> Arena<T, H, N, L> {
     /// Adds slot `index` at the end of `list`.
     #[inline(always)]
-    pub fn push_back(&mut self, list: &mut List, lane: Lane, index: u32) {
+    pub fn push_back(&mut self, list: &mut List, lane: ListKind, index: u32) {
         let previous = core::mem::replace(&mut list.tail, index);
         if let Some(own) = self.link_mut(index, lane) {
             (own.previous, own.next) = (previous, NONE);
@@ -113,7 +113,7 @@ impl<T, H: Heap, const N: usize, const L: usize> Table<T, H, N, L> {
     }
 
     /// Adds slot `index` at the start of `list`.
-    pub fn push_front(&mut self, list: &mut List, lane: Lane, index: u32) {
+    pub fn push_front(&mut self, list: &mut List, lane: ListKind, index: u32) {
         let next = core::mem::replace(&mut list.head, index);
         if let Some(own) = self.link_mut(index, lane) {
             own.next = next;
@@ -126,7 +126,7 @@ impl<T, H: Heap, const N: usize, const L: usize> Table<T, H, N, L> {
 
     /// Takes slot `index` out of `list`, if it is in a list of this lane.
     #[inline(always)]
-    pub fn unlink(&mut self, list: &mut List, lane: Lane, index: u32) {
+    pub fn unlink(&mut self, list: &mut List, lane: ListKind, index: u32) {
         if let Some(own) = self.link_mut(index, lane).filter(|own| own.is_linked()) {
             let link = core::mem::replace(own, Link::UNLINKED);
             self.close_gap(list, lane, index, link);
@@ -135,7 +135,7 @@ impl<T, H: Heap, const N: usize, const L: usize> Table<T, H, N, L> {
 
     /// Joins the neighbours that slot `index` had by `link`.
     #[inline(always)]
-    pub(super) fn close_gap(&mut self, list: &mut List, lane: Lane, index: u32, link: Link) {
+    pub(super) fn close_gap(&mut self, list: &mut List, lane: ListKind, index: u32, link: Link) {
         let Link { previous, next } = link;
         if list.head == index {
             list.head = next;
@@ -156,7 +156,7 @@ impl<T, H: Heap, const N: usize, const L: usize> Table<T, H, N, L> {
 
     /// Takes the first slot out of `list`.
     #[inline(always)]
-    pub fn pop_front(&mut self, list: &mut List, lane: Lane) -> Option<u32> {
+    pub fn pop_front(&mut self, list: &mut List, lane: ListKind) -> Option<u32> {
         let index = list.front()?;
         self.unlink(list, lane, index);
         Some(index)
@@ -164,7 +164,7 @@ impl<T, H: Heap, const N: usize, const L: usize> Table<T, H, N, L> {
 
     /// The entries of `list` with their indexes, in order.
     #[inline]
-    pub fn entries(&self, list: List, lane: Lane) -> impl Iterator<Item = (u32, &T)> {
+    pub fn entries(&self, list: List, lane: ListKind) -> impl Iterator<Item = (u32, &T)> {
         let mut cursor = list.head;
         core::iter::from_fn(move || {
             let index = Some(cursor).filter(|&index| index != NONE)?;

@@ -5,14 +5,14 @@
 //! Entries live in a paged arena and refer to each other by index. Pages are allocated beforehand,
 //! so the containers work under a spinlock.
 
+mod arena;
 mod list;
 mod pages;
-mod table;
 mod wheel;
 
-pub use list::{Lane, List};
+pub use arena::{Arena, ArenaSlot, Handle};
+pub use list::{List, ListKind};
 pub use pages::Spare;
-pub use table::{Handle, Slot, Table};
 pub use wheel::{Timed, Timer, Wheel};
 
 use core::ops::DerefMut;

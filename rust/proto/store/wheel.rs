@@ -2,7 +2,7 @@
 
 //! A hierarchical timer wheel: setting and cancelling cost the same however many timers run.
 
-use super::{Heap, Lane, List, NoMemory, Table};
+use super::{Arena, Heap, List, ListKind, NoMemory};
 use crate::Millis;
 
 /// Each level divides one bucket of the level above into 64.
@@ -78,7 +78,7 @@ impl<H: Heap> Wheel<H> {
     #[inline]
     pub fn set<T: Timed, const N: usize>(
         &mut self,
-        table: &mut Table<T, H, N>,
+        table: &mut Arena<T, H, N>,
         index: u32,
         at: Millis,
     ) -> Option<()> {
@@ -92,7 +92,11 @@ impl<H: Heap> Wheel<H> {
             place: Some((level as u8, bucket)),
         };
         *occupied |= 1u64.wrapping_shl(bucket.into());
-        table.push_back(buckets.get_mut(usize::from(bucket))?, Lane::Timer, index);
+        table.push_back(
+            buckets.get_mut(usize::from(bucket))?,
+            ListKind::Timer,
+            index,
+        );
         self.earliest = Some(self.earliest.map_or(at, |earliest| earliest.min(at)));
         Some(())
     }
@@ -101,13 +105,13 @@ impl<H: Heap> Wheel<H> {
     #[inline(always)]
     pub fn cancel<T: Timed, const N: usize>(
         &mut self,
-        table: &mut Table<T, H, N>,
+        table: &mut Arena<T, H, N>,
         index: u32,
     ) -> Option<()> {
         let (level, bucket) = table.get_mut(index)?.timer().place.take()?;
         let Level { occupied, buckets } = self.levels.get_mut(usize::from(level))?;
         let list = buckets.get_mut(usize::from(bucket))?;
-        table.unlink(list, Lane::Timer, index);
+        table.unlink(list, ListKind::Timer, index);
         if list.is_empty() {
             *occupied &= !1u64.wrapping_shl(bucket.into());
         }
@@ -117,7 +121,7 @@ impl<H: Heap> Wheel<H> {
     /// Does a constant amount of work towards `now`, and gives the entry that expired, if one did.
     pub fn step<T: Timed, const N: usize>(
         &mut self,
-        table: &mut Table<T, H, N>,
+        table: &mut Arena<T, H, N>,
         now: Millis,
     ) -> Option<u32> {
         let first = self.first_bucket();

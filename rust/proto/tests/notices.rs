@@ -4,7 +4,7 @@
 
 use mad_proto::{
     inform::Records,
-    notice::{trap, Interest, Notice, Unfit},
+    notice::{trap, BadInterest, Interest, Notice},
     registration::{Claim, Role},
     sa::{self, InformInfo, NodeRecord, PortInfoRecord, SaHeader},
     subscription::{Answer, Full, Request, Status, Step, Subscriptions, MAX_PORT_TRAPS},
@@ -107,19 +107,25 @@ fn unfit_subscriptions_are_told_apart() {
     let error =
         |claim, traps: &[u16], lids| Interest::new(Some(&claim), traps, lids, ALL_GIDS).err();
     assert_eq!(error(listener(), &[64; 16], (0, 0)), None);
-    assert_eq!(error(listener(), &[64; 17], (0, 0)), Some(Unfit::TooMany));
-    assert_eq!(error(listener(), &[64, 259], (0, 0)), Some(Unfit::NeedsKey));
+    assert_eq!(
+        error(listener(), &[64; 17], (0, 0)),
+        Some(BadInterest::TooMany)
+    );
+    assert_eq!(
+        error(listener(), &[64, 259], (0, 0)),
+        Some(BadInterest::NeedsKey)
+    );
     assert_eq!(
         error(listener(), &[trap::GAP], (0, 0)),
-        Some(Unfit::Invalid)
+        Some(BadInterest::Invalid)
     );
-    assert_eq!(error(listener(), &[64], (2, 1)), Some(Unfit::Invalid));
-    assert_eq!(error(listener(), &[], (1, 2)), Some(Unfit::Invalid));
+    assert_eq!(error(listener(), &[64], (2, 1)), Some(BadInterest::Invalid));
+    assert_eq!(error(listener(), &[], (1, 2)), Some(BadInterest::Invalid));
     let owner = Claim {
         role: Role::Owner,
         ..listener()
     };
-    assert_eq!(error(owner, &[64], (0, 0)), Some(Unfit::Invalid));
+    assert_eq!(error(owner, &[64], (0, 0)), Some(BadInterest::Invalid));
 }
 
 #[test]

@@ -6,7 +6,7 @@ use crate::{client, query, server, CLIENT, SERVER};
 use mad_proto::{
     address::Gids,
     engine::Outcome,
-    rmpp::{kind, Limits, MAX_PAYLOAD},
+    rmpp::{kind, Usage, MAX_PAYLOAD},
     stats::Reason,
     wire::{class, method},
 };
@@ -239,7 +239,7 @@ fn start_many(node: &mut Node, count: usize, peers: usize) -> usize {
 #[test]
 fn transfers_that_never_finish_keep_nobody_out() {
     for peers in [1, 1000] {
-        let (mut node, limit, post) = (server().0, Limits::QP.transfers, request(1, 3));
+        let (mut node, limit, post) = (server().0, Usage::QP.transfers, request(1, 3));
         assert_eq!(start_many(&mut node, 10 * limit, peers), 9 * limit);
         for number in 1..=3 {
             node.receive(&segment(9, &post, number));
@@ -299,7 +299,7 @@ fn the_qps_of_a_host_share_its_memory_and_leave_room_for_each_other() {
 
 #[test]
 fn requests_at_ten_times_the_limit_leave_room_for_responses() {
-    let ((mut node, table), limit) = (asking(2), Limits::QP.transfers);
+    let ((mut node, table), limit) = (asking(2), Usage::QP.transfers);
     node.agent(Some(claim(class::SA, &[method::GET_TABLE])));
     assert_eq!(start_many(&mut node, 10 * limit, 1000), 9 * limit);
     assert_eq!(node.reassembler.take_evicted() as usize, 9 * limit);
@@ -310,12 +310,12 @@ fn requests_at_ten_times_the_limit_leave_room_for_responses() {
 #[test]
 fn finished_transfers_are_forgotten_early_at_the_limit() {
     let (mut node, mut only) = (server().0, segment(9, &request(0, 1), 1));
-    for tid in 0..10 * Limits::FINISHED {
+    for tid in 0..10 * Usage::FINISHED {
         only.mad.header.tid.set(tid.into());
         node.receive(&only);
         assert!(node.inbox.pop().is_some() && node.engine.wire.sent.pop().is_some());
     }
-    assert_eq!(node.reassembler.remembered(), Limits::FINISHED);
+    assert_eq!(node.reassembler.remembered(), Usage::FINISHED);
 }
 
 /// Sends `transfers` messages without end side by side, and gives the round that is stopped first.
@@ -342,7 +342,7 @@ fn an_endless_message_is_stopped_past_the_largest_payload() {
 
 #[test]
 fn the_messages_of_a_qp_share_a_limit_in_bytes() {
-    assert_eq!(rounds_until_stop(8), Limits::QP.bytes / FOOTPRINT / 8 + 1);
+    assert_eq!(rounds_until_stop(8), Usage::QP.bytes / FOOTPRINT / 8 + 1);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use mad_proto::{
     ctl::{Entry, Limit, Subject, BUCKETS},
     journal::{Fact, Journal, CAPACITY},
     latency::{bucket, bucket_end, Latencies, SLOWEST},
-    limit::{Limits, Unfit, MAX_LIMITS},
+    limit::{BadLimit, RateLimits, MAX_LIMITS},
     store::{Heap, NoMemory},
     wire::{class, method},
 };
@@ -136,7 +136,7 @@ fn limit(flags: u32, lid: Option<u32>, rate: u32) -> Limit {
 }
 
 /// How many requests pass in 10 s from each LID, which sends so many in every 10 ms.
-fn passed(limits: &mut Limits<TestHeap>, loads: &[u32]) -> Vec<usize> {
+fn passed(limits: &mut RateLimits<TestHeap>, loads: &[u32]) -> Vec<usize> {
     let (header, mut passed) = (mad(class::SA, method::GET, 0).header, vec![0; loads.len()]);
     for now in (0..10_000).step_by(10) {
         for (lid, &load) in (0..).zip(loads) {
@@ -150,7 +150,7 @@ fn passed(limits: &mut Limits<TestHeap>, loads: &[u32]) -> Vec<usize> {
 
 #[test]
 fn a_flooder_gets_its_rate_and_leaves_the_total_to_the_others() {
-    let mut limits = Limits::new(&TestHeap::default(), 1).unwrap();
+    let mut limits = RateLimits::new(&TestHeap::default(), 1).unwrap();
     let total = Limit {
         burst: 100,
         ..limit(0, None, 1000)
@@ -169,7 +169,7 @@ fn a_flooder_gets_its_rate_and_leaves_the_total_to_the_others() {
 
 #[test]
 fn a_flooder_cannot_hide_among_more_peers_than_are_tracked() {
-    let mut limits = Limits::new(&TestHeap::default(), 1).unwrap();
+    let mut limits = RateLimits::new(&TestHeap::default(), 1).unwrap();
     limits.set(&limit(Limit::EACH_PEER, None, 200)).unwrap();
     let mut loads = vec![1; 2000];
     loads[0] = 100;
@@ -179,7 +179,7 @@ fn a_flooder_cannot_hide_among_more_peers_than_are_tracked() {
 
 #[test]
 fn reports_and_the_cms_answers_are_never_limited() {
-    let mut limits = Limits::new(&TestHeap::default(), 1).unwrap();
+    let mut limits = RateLimits::new(&TestHeap::default(), 1).unwrap();
     limits.set(&limit(0, None, 1)).unwrap();
     for (class, method, attribute, passes) in [
         (class::SA, method::REPORT, 2, 100),
@@ -199,16 +199,16 @@ fn reports_and_the_cms_answers_are_never_limited() {
 
 #[test]
 fn unfit_limits_are_refused() {
-    let mut limits = Limits::new(&TestHeap::default(), 1).unwrap();
+    let mut limits = RateLimits::new(&TestHeap::default(), 1).unwrap();
     for bad in [
         limit(0, None, 0),
         limit(4, None, 1),
         limit(Limit::EACH_PEER, Some(1), 1),
     ] {
-        assert_eq!(limits.set(&bad), Err(Unfit::Invalid));
+        assert_eq!(limits.set(&bad), Err(BadLimit::Invalid));
     }
     (0..MAX_LIMITS as u32).for_each(|lid| limits.set(&limit(0, Some(lid), 1)).unwrap());
-    assert_eq!(limits.set(&limit(0, Some(99), 1)), Err(Unfit::Full));
+    assert_eq!(limits.set(&limit(0, Some(99), 1)), Err(BadLimit::Full));
     assert_eq!(limits.set(&limit(0, Some(3), 2)), Ok(()));
     assert!(limits.remove(&limit(0, Some(3), 0)) && !limits.remove(&limit(0, Some(3), 0)));
 }

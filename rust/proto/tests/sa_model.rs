@@ -2,7 +2,7 @@
 
 //! A model of what OpenSM does with subscriptions.
 
-use mad_proto::{inform::Route, notice::Notice, sa::InformInfo, wire::Mad, Millis};
+use mad_proto::{inform::SaRoute, notice::Notice, sa::InformInfo, wire::Mad, Millis};
 use zerocopy::IntoBytes;
 
 /// Where a request came from. With its InformInfo, this is the key of a record.
@@ -10,7 +10,7 @@ use zerocopy::IntoBytes;
 pub struct Sender {
     pub lid: u32,
     pub qp: u32,
-    pub route: Route,
+    pub route: SaRoute,
 }
 
 /// A Report that has not been answered.

@@ -3,11 +3,11 @@
 //! The containers, against models made of the standard library's.
 
 use fastrand::Rng;
-use mad_proto::store::{Handle, Lane, List, NoMemory, Table, Timed, Timer, Wheel};
+use mad_proto::store::{Arena, Handle, List, ListKind, NoMemory, Timed, Timer, Wheel};
 use mad_sim::TestHeap;
 use std::collections::{BTreeMap, VecDeque};
 
-fn insert<T, const N: usize>(table: &mut Table<T, TestHeap, N>, value: T) -> u32 {
+fn insert<T, const N: usize>(table: &mut Arena<T, TestHeap, N>, value: T) -> u32 {
     table.reserve(&TestHeap::default()).unwrap();
     table.insert(value).ok().unwrap()
 }
@@ -15,7 +15,7 @@ fn insert<T, const N: usize>(table: &mut Table<T, TestHeap, N>, value: T) -> u32
 /// Grows a table of keys past a group of pages, with entries coming and going.
 fn exercise_table<const N: usize>() {
     let mut random = Rng::with_seed(N as u64);
-    let mut table = Table::<u32, TestHeap, N>::new();
+    let mut table = Arena::<u32, TestHeap, N>::new();
     let keys = Vec::from_iter((0..2000).map(|_| random.u32(..)));
     let (mut live, mut by_key) = (Vec::<Handle>::new(), BTreeMap::<u32, Vec<u32>>::new());
     for _ in 0..40_000 {
@@ -55,7 +55,7 @@ fn a_table_finds_its_entries_oldest_first_while_it_grows() {
 
 #[test]
 fn a_handle_stays_dead_when_the_pages_are_replaced() {
-    let mut table = Table::<u8, TestHeap, 4>::new();
+    let mut table = Arena::<u8, TestHeap, 4>::new();
     let index = insert(&mut table, 1);
     let handle = table.handle(index);
     assert!(table.take_pages().is_none());
@@ -71,7 +71,7 @@ fn a_handle_stays_dead_when_the_pages_are_replaced() {
 
 #[test]
 fn a_table_at_its_largest_refuses_to_grow() {
-    let mut table = Table::<u8, TestHeap, 1>::new();
+    let mut table = Arena::<u8, TestHeap, 1>::new();
     (0..32_768).for_each(|_| _ = insert(&mut table, 0));
     assert_eq!(table.reserve(&TestHeap::default()), Err(NoMemory));
     assert_eq!(table.get(32_767), Some(&0));
@@ -80,9 +80,10 @@ fn a_table_at_its_largest_refuses_to_grow() {
 #[test]
 fn lists_keep_the_order_of_a_deque() {
     let mut random = Rng::with_seed(2);
-    let mut table = Table::<(), TestHeap, 5>::new();
+    let mut table = Arena::<(), TestHeap, 5>::new();
     (0..12).for_each(|_| _ = insert(&mut table, ()));
-    let mut lanes = [Lane::Queue, Lane::Timer].map(|lane| (lane, List::EMPTY, VecDeque::new()));
+    let mut lanes =
+        [ListKind::Queue, ListKind::Timer].map(|lane| (lane, List::EMPTY, VecDeque::new()));
     for _ in 0..20_000 {
         let ((lane, list, model), index) = (&mut lanes[random.usize(..2)], random.u32(..12));
         match (random.u8(..4), model.contains(&index)) {
@@ -120,7 +121,7 @@ impl Timed for Alarm {
 fn timers_expire_in_order_and_never_early_or_late() {
     for seed in 0..64 {
         let mut random = Rng::with_seed(seed);
-        let mut table = Table::<Alarm, TestHeap, 7>::new();
+        let mut table = Arena::<Alarm, TestHeap, 7>::new();
         let mut wheel = Wheel::new(&TestHeap::default()).unwrap();
         (0..50).for_each(|_| _ = insert(&mut table, Alarm::default()));
         let (mut model, mut now) = (BTreeMap::new(), random.u64(..1 << 40));

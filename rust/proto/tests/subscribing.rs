@@ -7,11 +7,11 @@ use crate::sa_model::{foreign, report, Sa, Sender};
 use fastrand::Rng;
 use mad_proto::{
     address::Peer,
-    inform::{Home, Records, Route},
+    inform::{Home, Records, SaRoute},
     notice::Notice,
     report::{History, Novelty},
     sa::InformInfo,
-    subscription::{Answer, Attachment, Status, Step, Subscriptions},
+    subscription::{Answer, PortSettings, Status, Step, Subscriptions},
     wire::Mad,
     Millis,
 };
@@ -57,7 +57,7 @@ struct World {
     /// The chance that a packet is lost.
     loss: f32,
     sa: Sa,
-    port: Attachment,
+    port: PortSettings,
     /// A bit for each index of the port's partition table in which it can reach the SA.
     partitions: u8,
     traps: Subscriptions,
@@ -79,11 +79,11 @@ impl World {
             now: 1,
             loss: 0.0,
             sa: Sa::default(),
-            port: Attachment {
+            port: PortSettings {
                 is_active: true,
                 lid: 2,
                 sm_lid: 1,
-                ..Attachment::default()
+                ..PortSettings::default()
             },
             partitions: 0xff,
             traps: Subscriptions::new(seed),
@@ -149,7 +149,7 @@ impl World {
         self.next_run = 0;
     }
 
-    fn sender(&self, qp: u32, route: Option<Route>) -> Sender {
+    fn sender(&self, qp: u32, route: Option<SaRoute>) -> Sender {
         Sender {
             lid: self.port.lid,
             qp,
@@ -157,7 +157,7 @@ impl World {
         }
     }
 
-    fn call(&mut self, what: Asked, route: Option<Route>) {
+    fn call(&mut self, what: Asked, route: Option<SaRoute>) {
         let from = self.sender(1, route);
         self.calls.push(Call {
             what,
@@ -262,7 +262,7 @@ impl World {
     }
 
     /// What the kernel's receive path does.
-    fn receive(&mut self, report: &Mad, route: Route) {
+    fn receive(&mut self, report: &Mad, route: SaRoute) {
         let from = (Peer::Local(self.port.sm_lid), route);
         let novelty = self
             .history

@@ -32,10 +32,10 @@ fn parse(mad: &Mad) {
     if wire::refuse(&mut reply).is_some() {
         assert!(wire::refuse(&mut reply).is_none());
     }
-    if let rmpp::Packet::BadData(code) | rmpp::Packet::BadControl(code) = mad.rmpp.parse() {
+    if let rmpp::RmppPacket::BadData(code) | rmpp::RmppPacket::BadControl(code) = mad.rmpp.parse() {
         // An ABORT must never earn another.
         let abort = Control::Abort(code).answer(mad);
-        assert_eq!(abort.rmpp.parse(), rmpp::Packet::End(code));
+        assert_eq!(abort.rmpp.parse(), rmpp::RmppPacket::End(code));
     }
 }
 

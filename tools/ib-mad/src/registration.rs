@@ -9,7 +9,7 @@ use crate::{
     Error, Gid, Result,
 };
 use mad_proto::{
-    notice::{Interest, Unfit},
+    notice::{BadInterest, Interest},
     registration::{Claim, Filter, Role},
     rmpp,
     umad::RegisterExt,
@@ -235,9 +235,13 @@ impl Registration {
         let (claim, qp) = (self.claim()?, Qp::of(self.class));
         Interest::new(claim.as_ref(), &self.traps, self.lids, self.gids).map_err(|unfit| {
             Error::Invalid(match unfit {
-                Unfit::TooMany => "at most 16 traps can be watched at once",
-                Unfit::NeedsKey => "the SA reports traps 256 to 259 only to holders of the SM_Key",
-                Unfit::Invalid => "a subscription needs traps below 65535, and ranges that ascend",
+                BadInterest::TooMany => "at most 16 traps can be watched at once",
+                BadInterest::NeedsKey => {
+                    "the SA reports traps 256 to 259 only to holders of the SM_Key"
+                }
+                BadInterest::Invalid => {
+                    "a subscription needs traps below 65535, and ranges that ascend"
+                }
             })
         })?;
         let has_rmpp = claim.map_or(qp == Qp::Gsi, |claim| class::has_rmpp(claim.class));

@@ -100,20 +100,22 @@ impl Row {
 
     fn rmpp(&mut self, mad: &Mad) -> &mut Self {
         match mad.rmpp.parse() {
-            rmpp::Packet::Data => self
+            rmpp::RmppPacket::Data => self
                 .text("rmpp", "data")
                 .number("segment", mad.rmpp.segment.get())
                 .flag("last", mad.rmpp.flags & flag::LAST != 0),
-            rmpp::Packet::Ack { segment, window } => self
+            rmpp::RmppPacket::Ack { segment, window } => self
                 .text("rmpp", "ack")
                 .number("segment", segment)
                 .number("window", window),
-            rmpp::Packet::End(code) => {
+            rmpp::RmppPacket::End(code) => {
                 let is_stop = mad.rmpp.kind == rmpp::kind::STOP;
                 self.text("rmpp", if is_stop { "stop" } else { "abort" })
                     .number("rmpp_status", code)
             }
-            rmpp::Packet::BadData(_) | rmpp::Packet::BadControl(_) => self.text("rmpp", "invalid"),
+            rmpp::RmppPacket::BadData(_) | rmpp::RmppPacket::BadControl(_) => {
+                self.text("rmpp", "invalid")
+            }
         }
     }
 

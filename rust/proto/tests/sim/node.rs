@@ -6,12 +6,12 @@ use crate::{mad, Packet, Post, Segments, TestHeap};
 use mad_proto::{
     address::Destination,
     engine::{
-        Client, Completion, Config, Engine, Environment, Incoming, Outcome, PostError, Profile,
-        Refusal, Request, TransactionPage, Transmission, Verdict, Wire,
+        AgentRef, Completion, Config, Engine, Environment, Incoming, Outcome, Outgoing, PostError,
+        Profile, Refusal, TransactionPage, Transmission, Verdict, Wire,
     },
     redirect::Redirect,
     registration::Claim,
-    rmpp::{Control, Message, Reassembler, Segment, Step},
+    rmpp::{Control, Message, Reassembler, Segment, SegmentFate},
     stats::Reason,
     store::Handle,
     wire::Mad,
@@ -44,7 +44,7 @@ impl Agent {
 #[derive(Clone)]
 pub struct Id(pub u32);
 
-impl Client for Id {
+impl AgentRef for Id {
     fn may_receive(&self, pkey_index: u16) -> bool {
         pkey_index != DENIED_PKEY
     }
@@ -142,7 +142,7 @@ pub struct Node {
 
 impl Environment for Node {
     type Heap = TestHeap;
-    type Client = Id;
+    type AgentRef = Id;
     type Buffer = Post;
     type Wire = Device;
 }
@@ -222,7 +222,7 @@ impl Node {
         }
         post.serial = self.completed.len();
         let header = post.mad.header;
-        let request = Request {
+        let request = Outgoing {
             header: &header,
             destination: Destination::Local {
                 lid: post.to,
@@ -405,9 +405,9 @@ impl Node {
         let source = message.first.source;
         let reply = &mut |to: &_, control| self.engine.wire.reply(to, control);
         match (self.reassembler).receive(&self.heap, message, &source, segment, self.now, reply) {
-            Step::Kept => {}
-            Step::Complete(message) => self.dispatch(message, true, false),
-            Step::Dropped(reason) => self.engine.count_drop(segment.agent, reason),
+            SegmentFate::Kept => {}
+            SegmentFate::Complete(message) => self.dispatch(message, true, false),
+            SegmentFate::Dropped(reason) => self.engine.count_drop(segment.agent, reason),
         }
     }
 

@@ -5,7 +5,7 @@
 use super::{
     list::{Link, NONE},
     pages::Pages,
-    Heap, Lane, List, NoMemory, Spare,
+    Heap, List, ListKind, NoMemory, Spare,
 };
 
 /// Names an entry. Unlike its index, a handle does not go on to name the slot's next entry.
@@ -42,7 +42,7 @@ impl Handle {
 }
 
 /// The room for one entry, with `L` lanes, and for one hash bucket.
-pub struct Slot<T, const L: usize = 3> {
+pub struct ArenaSlot<T, const L: usize = 3> {
     value: Option<T>,
     generation: u32,
     /// The entry's key; or, while the slot is free, the next free one.
@@ -51,7 +51,7 @@ pub struct Slot<T, const L: usize = 3> {
     links: [Link; L],
 }
 
-impl<T, const L: usize> Default for Slot<T, L> {
+impl<T, const L: usize> Default for ArenaSlot<T, L> {
     fn default() -> Self {
         Self {
             value: None,
@@ -68,8 +68,8 @@ impl<T, const L: usize> Default for Slot<T, L> {
 ///
 /// The index is a linear hash table with a bucket in every slot. Each new page splits as many
 /// buckets as it brings, so there is never a pause to rehash.
-pub struct Table<T, H: Heap, const N: usize, const L: usize = 3> {
-    slots: Pages<Slot<T, L>, H, N>,
+pub struct Arena<T, H: Heap, const N: usize, const L: usize = 3> {
+    slots: Pages<ArenaSlot<T, L>, H, N>,
     free: u32,
     len: u32,
     generation: u32,
@@ -77,13 +77,13 @@ pub struct Table<T, H: Heap, const N: usize, const L: usize = 3> {
     mask: u32,
 }
 
-impl<T, H: Heap, const N: usize, const L: usize> Default for Table<T, H, N, L> {
+impl<T, H: Heap, const N: usize, const L: usize> Default for Arena<T, H, N, L> {
     fn default() -> Self {
         Self::new()
     }
 }
 
-impl<T, H: Heap, const N: usize, const L: usize> Table<T, H, N, L> {
+impl<T, H: Heap, const N: usize, const L: usize> Arena<T, H, N, L> {
     /// Makes a table without room.
     pub const fn new() -> Self {
         Self {
@@ -135,7 +135,7 @@ impl<T, H: Heap, const N: usize, const L: usize> Table<T, H, N, L> {
 
     /// Adds `N` slots.
     #[cold]
-    pub fn grow(&mut self, spare: Spare<Slot<T, L>, H, N>) -> Result<(), NoMemory> {
+    pub fn grow(&mut self, spare: Spare<ArenaSlot<T, L>, H, N>) -> Result<(), NoMemory> {
         let old = self.capacity();
         let page = self.slots.grow(spare)?;
         let last = old.saturating_add(const { N as u32 - 1 });
@@ -247,7 +247,7 @@ impl<T, H: Heap, const N: usize, const L: usize> Table<T, H, N, L> {
 
     #[inline(never)]
     fn lengthen_chain(&mut self, mut chain: List, key: u32, index: u32) -> Option<()> {
-        self.push_back(&mut chain, Lane::Chain, index);
+        self.push_back(&mut chain, ListKind::Chain, index);
         *self.bucket_mut(key)? = chain;
         Some(())
     }
@@ -267,7 +267,7 @@ impl<T, H: Heap, const N: usize, const L: usize> Table<T, H, N, L> {
 
     #[inline(never)]
     fn shorten_chain(&mut self, mut chain: List, key: u32, index: u32, link: Link) -> Option<()> {
-        self.close_gap(&mut chain, Lane::Chain, index, link);
+        self.close_gap(&mut chain, ListKind::Chain, index, link);
         *self.bucket_mut(key)? = chain;
         Some(())
     }
@@ -276,7 +276,10 @@ impl<T, H: Heap, const N: usize, const L: usize> Table<T, H, N, L> {
     #[inline(always)]
     pub fn candidates(&self, key: u32) -> impl Iterator<Item = (u32, &T)> {
         let bucket = self.slots.get(self.bucket_of(key));
-        self.entries(bucket.map_or(List::EMPTY, |slot| slot.bucket), Lane::Chain)
+        self.entries(
+            bucket.map_or(List::EMPTY, |slot| slot.bucket),
+            ListKind::Chain,
+        )
     }
 
     /// The index of the oldest entry under `key` that `matches`.
@@ -325,7 +328,7 @@ impl<T, H: Heap, const N: usize, const L: usize> Table<T, H, N, L> {
             };
             let next = core::mem::replace(slot.links.first_mut()?, link).next;
             if previous != NONE {
-                self.link_mut(previous, Lane::Chain)?.next = index;
+                self.link_mut(previous, ListKind::Chain)?.next = index;
             }
             index = next;
         }
@@ -337,12 +340,12 @@ impl<T, H: Heap, const N: usize, const L: usize> Table<T, H, N, L> {
     }
 
     #[inline(always)]
-    pub(super) fn link_mut(&mut self, index: u32, lane: Lane) -> Option<&mut Link> {
+    pub(super) fn link_mut(&mut self, index: u32, lane: ListKind) -> Option<&mut Link> {
         self.slots.get_mut(index)?.links.get_mut(lane as usize)
     }
 
     #[inline(always)]
-    pub(super) fn linked(&self, index: u32, lane: Lane) -> Option<(&T, &Link)> {
+    pub(super) fn linked(&self, index: u32, lane: ListKind) -> Option<(&T, &Link)> {
         let slot = self.slots.get(index)?;
         Some((slot.value.as_ref()?, slot.links.get(lane as usize)?))
     }
