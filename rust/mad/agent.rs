@@ -106,7 +106,7 @@ struct Id(u32, QpLease);
 
 impl Drop for Id {
     fn drop(&mut self) {
-        self.1.reassembler.lock().forget_agent(self.0);
+        while self.1.reassembler.lock().forget_agent(self.0) {}
         LAYER.lock().ids.release(self.0);
     }
 }
@@ -244,10 +244,10 @@ impl Agent {
         let (qp, handle) = (&agent.qp, agent.handle());
         qp.state.lock().engine.close(handle);
         agent.inbox.as_ref().inspect(|inbox| inbox.close());
-        let mut cursor = Some(0);
-        while let Some(from) = cursor {
+        let mut has_more = true;
+        while has_more {
             let mut state = qp.state.lock();
-            cursor = state.engine.flush(handle, from);
+            has_more = state.engine.flush(handle);
             qp.follow_up(&mut state, clock::now());
             drop(state);
             task::yield_if_needed();

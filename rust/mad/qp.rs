@@ -215,12 +215,12 @@ impl MadQp {
 
     /// Takes away the memory that a burst has left behind, if no send buffer exists.
     #[inline]
-    pub(crate) fn shrink(&self, state: &mut State) -> Option<impl Sized> {
+    pub(crate) fn shrink(&self, state: &mut State) {
         let capacity = state.engine.capacity();
         let is_unused = capacity > KEPT_CAPACITY
             && state.engine.outstanding() == 0
             && self.room.cmpxchg(capacity, 0, Relaxed).is_ok();
-        is_unused.then(|| state.engine.shrink())
+        while is_unused && state.engine.shrink(0) {}
     }
 
     /// Makes sure that the thread will see to whatever a caller has just done to the engine.
@@ -290,7 +290,7 @@ impl State {
             },
         };
         match done.sender {
-            Sender::Post(tag) => _ = self.engine.sent(tag.into(), outcome, now),
+            Sender::Post(tag) => self.engine.sent(tag.into(), outcome, now),
             Sender::Datagram(tag) => self.engine.datagram_sent(tag.into(), outcome),
             Sender::Nobody => self.engine.free_slot(),
         }

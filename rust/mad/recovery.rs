@@ -119,6 +119,7 @@ impl Recovery {
                 state.report(done, clock::now());
             }
             state.engine.set_paused(false);
+            state.engine.pump();
         }
     }
 
@@ -193,6 +194,7 @@ impl Recovery {
         let mut state = self.qp.state.lock();
         (state.is_down, state.progress) = (is_down, Progress::Idle);
         state.engine.set_paused(is_down);
+        state.engine.pump();
     }
 }
 

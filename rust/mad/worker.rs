@@ -188,9 +188,8 @@ impl Worker {
         let has_more = state.has_work()
             || state.flushes_done != qp.flushes_wanted.load(Acquire)
             || (deadlines.iter().flatten()).any(|&at| at <= now.saturating_sub(clock::TICK));
-        let unused = qp.shrink(state);
+        qp.shrink(state);
         drop(guard);
-        drop(unused);
         has_more
     }
 

@@ -107,6 +107,12 @@ impl Destination {
         }
     }
 
+    /// The [`Peer::digest`] of that port, or 0.
+    #[inline]
+    pub fn digest(&self) -> u64 {
+        self.peer().map_or(0, |peer| peer.digest())
+    }
+
     /// Whether the send may have gone to `peer`.
     #[inline]
     pub fn reaches(&self, peer: Peer) -> bool {

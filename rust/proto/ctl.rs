@@ -286,6 +286,14 @@ impl Subject {
         }
         this
     }
+
+    /// Its directed path in one word, for hashing.
+    pub(crate) fn path_digest(&self) -> u64 {
+        let ports = self.path.iter().skip(1).take(self.hops.into());
+        ports.fold(1, |digest, &port| {
+            digest.wrapping_mul(257) ^ u64::from(port)
+        })
+    }
 }
 
 impl Latency {

@@ -9,7 +9,7 @@ pub const MAX_ID: u32 = 0x00ff_ffff;
 
 /// Hands out ids in a cycle, so that a late response seldom finds a new agent under an old id.
 pub struct Ids<H: Heap> {
-    used: Arena<u32, H, 64>,
+    used: Arena<u32, H, 16>,
     last: u32,
 }
 
@@ -24,7 +24,7 @@ impl<H: Heap> Ids<H> {
 
     /// Takes the next id that is not in use.
     pub fn take(&mut self, heap: &H) -> Result<u32, NoMemory> {
-        // The table holds fewer entries than there are ids, so the search ends.
+        // The arena holds fewer entries than there are ids, so the search ends.
         self.used.reserve(heap)?;
         loop {
             let id = (self.last % MAX_ID).wrapping_add(1);
@@ -41,10 +41,9 @@ impl<H: Heap> Ids<H> {
     pub fn release(&mut self, id: u32) {
         if let Some(index) = self.find(id) {
             self.used.remove(index);
+            self.used.trim(index);
         }
-        if self.used.is_empty() {
-            self.used = Arena::new();
-        }
+        self.used.take_pages();
     }
 
     /// Whether some agent has `id`.

@@ -48,7 +48,7 @@ impl<H: Heap> Peers<H> {
     }
 
     /// Counts a packet.
-    #[inline(always)]
+    #[inline]
     pub fn count(&self, peer: Peer, class: u8) {
         let key = u64::from(class)
             | match peer {

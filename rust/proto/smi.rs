@@ -60,7 +60,7 @@ struct SmpRoute<'a> {
 }
 
 impl<'a> SmpRoute<'a> {
-    #[inline(always)]
+    #[inline]
     fn new(mad: &'a mut Mad, node: &Node) -> Self {
         let [.., s0, s1, s2, s3]: [u8; 12] = zerocopy::transmute!(mad.rmpp);
         let [d0, d1, d2, d3, ..] = mad.rest;
@@ -86,7 +86,7 @@ impl<'a> SmpRoute<'a> {
     }
 
     /// Entry `hop` of the return path if `back`, and otherwise of the initial path.
-    #[inline(always)]
+    #[inline]
     fn entry(&mut self, back: bool, hop: u8) -> Result<&mut u8, BadRoute> {
         require(hop < PATH_LEN)?;
         let within = if back { hop | PATH_LEN } else { hop };
@@ -95,7 +95,7 @@ impl<'a> SmpRoute<'a> {
     }
 
     /// The hop pointer after one more step in the SMP's direction.
-    #[inline(always)]
+    #[inline]
     fn next(&self) -> u8 {
         match self.returning {
             true => self.pointer.wrapping_sub(1),
@@ -103,28 +103,28 @@ impl<'a> SmpRoute<'a> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn step(&mut self) {
         self.pointer = self.next();
         self.mad.header.class_specific = [self.pointer, self.count];
     }
 
     /// Takes a step that must lead through `port`.
-    #[inline(always)]
+    #[inline]
     fn step_through(&mut self, port: u32) -> Result<(), BadRoute> {
         self.step();
         require(u32::from(*self.entry(self.returning, self.pointer)?) == port)
     }
 
     /// The port by which a switch passes the SMP on.
-    #[inline(always)]
+    #[inline]
     fn forward(&mut self, node: &Node) -> Result<Inbound, BadRoute> {
         let port = *self.entry(self.returning, self.next())?;
         require(node.is_switch && u32::from(port) <= node.last_port)?;
         Ok(Inbound::Forward(port))
     }
 
-    #[inline(always)]
+    #[inline]
     fn place(&self) -> Result<Hop, BadRoute> {
         require(self.count < PATH_LEN)?;
         let (first, last, end) = match self.returning {
@@ -141,7 +141,7 @@ impl<'a> SmpRoute<'a> {
     }
 
     /// Whether the directed part reaches the end that the SMP is heading for.
-    #[inline(always)]
+    #[inline]
     fn ends_directed(&self) -> bool {
         match self.returning {
             true => self.source.is_none(),
@@ -150,7 +150,7 @@ impl<'a> SmpRoute<'a> {
     }
 
     /// Whether the directed part begins where the SMP set out.
-    #[inline(always)]
+    #[inline]
     fn starts_directed(&self) -> bool {
         match self.returning {
             true => self.destination.is_none(),

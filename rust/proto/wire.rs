@@ -223,13 +223,13 @@ pub struct Mad {
 
 impl Mad {
     /// Its bytes, in the largest pieces that the compiler copies without calling `memcpy`.
-    #[inline(always)]
+    #[inline]
     pub fn quarters(&self) -> &[[u8; MAD_SIZE / 4]; 4] {
         zerocopy::transmute_ref!(self)
     }
 
     /// Becomes a copy of `other`.
-    #[inline(always)]
+    #[inline]
     pub fn copy_from(&mut self, other: &Self) {
         let [a, b, c, d]: &mut [[u8; MAD_SIZE / 4]; 4] = zerocopy::transmute_mut!(self);
         let [e, f, g, h] = other.quarters();
@@ -240,7 +240,7 @@ impl Mad {
     }
 
     /// Becomes the start of `headers` followed by `data`, if the headers take at most a quarter.
-    #[inline(always)]
+    #[inline]
     pub fn assemble(&mut self, headers: &Self, data: &[u8]) -> Option<()> {
         const QUARTER: usize = MAD_SIZE / 4;
         let rest: &[[u8; QUARTER]; 3] =

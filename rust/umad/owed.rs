@@ -21,7 +21,7 @@ use rdma::{
 };
 
 const PAGE_BYTES: usize = 4096;
-const PAGE_OF_ENTRIES: usize = PAGE_BYTES / size_of::<ArenaSlot<Entry, 2>>();
+const PAGE_OF_ENTRIES: usize = PAGE_BYTES / size_of::<ArenaSlot<Entry>>();
 /// An idle file keeps this many entries.
 const KEPT_ENTRIES: u32 = 128;
 
@@ -43,7 +43,7 @@ pub(crate) struct Entry {
 
 /// More entries, allocated while no lock is held: that may wait for the writer's cgroup.
 pub(crate) struct Page {
-    spare: Spare<ArenaSlot<Entry, 2>, Kmalloc, PAGE_OF_ENTRIES>,
+    spare: Spare<ArenaSlot<Entry>, Kmalloc, PAGE_OF_ENTRIES>,
     after: u32,
 }
 
@@ -56,7 +56,7 @@ impl Page {
 
 pub(crate) struct Owed {
     /// Pending sends are keyed by TID and class.
-    entries: Arena<Entry, Kmalloc, PAGE_OF_ENTRIES, 2>,
+    entries: Arena<Entry, Kmalloc, PAGE_OF_ENTRIES>,
     pages: Charge,
     unread: List,
     unread_count: u32,

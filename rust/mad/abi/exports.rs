@@ -232,11 +232,7 @@ unsafe extern "C" fn ib_modify_mad(buffer: *mut sys::ib_mad_send_buf, timeout_ms
     // The completion of a cancelled buffer may free it as soon as the lock is released.
     let (agent, now) = (own.agent.clone(), clock::now());
     let mut state = agent.qp.state.lock();
-    if state
-        .engine
-        .modify(own.handle.get(), timeout_ms, now)
-        .is_none()
-    {
+    if !state.engine.modify(own.handle.get(), timeout_ms, now) {
         return EINVAL.to_errno();
     }
     // SAFETY: The buffer is posted, and its completion cannot be taken while the lock is held.

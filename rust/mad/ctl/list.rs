@@ -138,7 +138,7 @@ impl Page {
 
     fn list(&mut self, kind: u32, qp: &MadQp) -> Result {
         let state = qp.state.lock();
-        let (agents, requests) = (state.engine.agent_capacity(), state.engine.capacity());
+        let (agents, requests) = (state.engine.agent_slots(), state.engine.request_slots());
         drop(state);
         match kind {
             ctl::Agent::KIND => self.scan(qp, agents.into(), agent),
@@ -148,7 +148,7 @@ impl Page {
             }
             ctl::Request::KIND => self.scan(qp, requests.into(), request),
             ctl::Reassembly::KIND => {
-                let transfers = qp.reassembler.lock().capacity();
+                let transfers = qp.reassembler.lock().slots();
                 self.scan(qp, transfers.into(), reassembly);
             }
             ctl::Peer::KIND => self.scan(qp, peers::CAPACITY as u64, peer),

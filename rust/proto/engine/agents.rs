@@ -1,13 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Registration, and the routing of requests.
+//! Registering and unregistering agents.
 
-use super::{AgentRef, Engine, Environment, Outcome};
+use super::{claims::PAGE_OF_CLAIMS, AgentRef, Engine, Environment, Outcome};
 use crate::{
+    invariant::Tally,
     registration::{Claim, Role},
     stats::{Counters, Event},
     store::{ArenaSlot, Handle, List, NoMemory, Spare},
-    wire::{class, Mad},
+    sure,
+    wire::Mad,
 };
 
 /// The most agents on one QP.
@@ -16,8 +18,9 @@ pub const MAX_AGENTS: u32 = 65_536;
 pub const MAX_LISTENERS: u32 = 8192;
 /// How many may own some requests.
 pub const MAX_OWNERS: u32 = 8192;
-/// How many slots one call of [`Engine::flush`] looks at.
-const FLUSH_BATCH: u32 = 256;
+/// How many sends one call of [`Engine::flush`] cancels.
+const FLUSH_BATCH: usize = 64;
+pub(super) const PAGE_OF_AGENTS: usize = 4;
 
 /// What an agent registers.
 #[derive(Clone, Copy, Debug, Default)]
@@ -30,19 +33,6 @@ pub struct Profile {
     pub receives: bool,
     /// Whether the engine runs RMPP for it.
     pub rmpp: bool,
-}
-
-impl Profile {
-    /// How many requests it may have outstanding, so that their responses fit the receive queue.
-    fn credits(&self, receive_depth: u32) -> u32 {
-        match self.claim.map(|claim| claim.class) {
-            _ if !self.receives => u32::MAX,
-            None | Some(class::CM) => receive_depth / 4,
-            Some(class::SA) => receive_depth / 32,
-            Some(class::SM | class::SM_DIRECTED) => receive_depth.min(512) / 4,
-            Some(_) => u32::MAX,
-        }
-    }
 }
 
 /// Why [`Engine::register`] changed nothing.
@@ -60,36 +50,64 @@ pub(super) struct Agent<C> {
     pub(super) receives: bool,
     pub(super) rmpp: bool,
     pub(super) closing: bool,
-    /// Its entry in the table of claims.
-    pub(super) claim: Option<u32>,
-    /// How many more requests may start.
-    pub(super) credits: u32,
+    pub(super) claim: Option<Claim>,
+    /// Its entries in the index of claims.
+    pub(super) filings: List,
+    /// How many requests it may have outstanding to one destination, if there is a limit.
+    pub(super) request_limit: Option<u32>,
+    /// Its posts whose completion has not been taken.
     pub(super) outstanding: u32,
-    /// Requests that wait for a credit.
-    pub(super) backlog: List,
+    /// Those of them that have not ended.
+    pub(super) unended: List,
     /// MADs that wait for the send queue.
     pub(super) ready: List,
     pub(super) counters: Counters,
 }
 
-impl<C> Agent<C> {
+impl<C: AgentRef> Agent<C> {
     #[inline]
     pub(super) fn takes_responses_to(&self, id: u32) -> bool {
         self.id == id && self.receives && !self.closing
     }
+
+    pub(super) fn listens_to(&self, mad: &Mad, pkey_index: u16) -> bool {
+        let listens = |claim: &Claim| claim.role == Role::Listener && claim.takes(mad);
+        self.claim.as_ref().is_some_and(listens) && self.client.may_receive(pkey_index)
+    }
 }
 
-pub(super) struct Claimant {
-    pub(super) claim: Claim,
-    /// The claim's key.
-    key: u64,
-    agent: u32,
+/// How many agents of each kind there are, without those that are unregistering.
+#[derive(Default)]
+pub(super) struct Census {
+    pub(super) listeners: u32,
+    owners: u32,
+    send_only: u32,
+}
+
+impl Census {
+    /// Applies `change` to each count that includes `agent`.
+    fn update<C>(&mut self, agent: &Agent<C>, change: fn(&mut u32, u32)) {
+        let role = agent.claim.map(|claim| claim.role);
+        change(&mut self.listeners, (role == Some(Role::Listener)).into());
+        change(
+            &mut self.owners,
+            role.is_some_and(|role| role != Role::Listener).into(),
+        );
+        change(&mut self.send_only, (!agent.receives).into());
+    }
+
+    fn has_room_for(&self, claim: &Claim) -> bool {
+        match claim.role {
+            Role::Listener => self.listeners < MAX_LISTENERS,
+            Role::Owner | Role::Override => self.owners < MAX_OWNERS,
+        }
+    }
 }
 
 /// The memory that one registration may need.
 pub struct AgentPages<E: Environment> {
-    agents: Spare<ArenaSlot<Agent<E::AgentRef>>, E::Heap, 4>,
-    claims: Spare<ArenaSlot<Claimant>, E::Heap, 4>,
+    agents: Spare<ArenaSlot<Agent<E::AgentRef>>, E::Heap, PAGE_OF_AGENTS>,
+    claims: Spare<ArenaSlot<u32>, E::Heap, PAGE_OF_CLAIMS>,
 }
 
 impl<E: Environment> Engine<E> {
@@ -109,35 +127,40 @@ impl<E: Environment> Engine<E> {
         pages: AgentPages<E>,
     ) -> Result<Handle, Refusal> {
         let claim = profile.claim.filter(|claim| claim.methods != 0);
-        if let Some(claim) = &claim {
-            self.admit(claim)?;
-            if !self.claims.has_room() {
-                self.claims.grow(pages.claims).map_err(|_| Refusal::Limit)?;
-            }
+        if claim.is_some_and(|claim| self.rival(&claim).is_some()) {
+            return Err(Refusal::Collision);
         }
-        if self.agents.len() >= MAX_AGENTS {
+        if self.agents.len() >= MAX_AGENTS
+            || claim.is_some_and(|claim| !self.census.has_room_for(&claim))
+        {
             return Err(Refusal::Limit);
+        }
+        if claim.is_some_and(|claim| self.lacks_room_for(&claim)) {
+            self.claims.grow(pages.claims).map_err(|_| Refusal::Limit)?;
         }
         if !self.agents.has_room() {
             self.agents.grow(pages.agents).map_err(|_| Refusal::Limit)?;
         }
+        let request_limit = self.request_limit(profile.claim.map(|claim| claim.class));
         let agent = Agent {
             client,
             id: profile.id,
             receives: profile.receives,
             rmpp: profile.rmpp,
             closing: false,
-            claim: None,
-            credits: profile.credits(self.config.receive_depth).max(1),
+            claim,
+            filings: List::EMPTY,
+            request_limit: request_limit.filter(|_| profile.receives),
             outstanding: 0,
-            backlog: List::EMPTY,
+            unended: List::EMPTY,
             ready: List::EMPTY,
             counters: Counters::default(),
         };
-        let index = self.agents.insert(agent).map_err(|_| Refusal::Limit)?;
+        self.census.update(&agent, u32::raise);
+        let index = sure!(self.agents.insert(agent).ok(), Err(Refusal::Limit));
         self.agents.set_key(index, profile.id);
-        if let Some(claim) = claim {
-            self.add_claim(index, claim);
+        if let Some(claim) = &claim {
+            self.file(index, claim);
         }
         Ok(self.agents.handle(index))
     }
@@ -145,84 +168,54 @@ impl<E: Environment> Engine<E> {
     /// Begins to unregister: the agent gets no more packets, and may post no more.
     ///
     /// Call [`Self::flush`] next. The engine drops the client with the agent's last completion.
-    pub fn close(&mut self, agent: Handle) -> Option<()> {
-        let index = self.agents.index(agent)?;
-        let agent = self.agents.get_mut(index)?;
-        agent.closing = true;
-        let claim = agent.claim.take();
-        if agent.outstanding == 0 {
-            self.remove_agent(index);
+    pub fn close(&mut self, handle: Handle) {
+        if let Some(agent) = self
+            .agents
+            .resolve_mut(handle)
+            .filter(|agent| !agent.closing)
+        {
+            self.census.update(agent, u32::lower);
+            (agent.closing, agent.claim) = (true, None);
+            self.unfile(handle.index());
+            self.remove_if_finished(handle.index());
         }
-        if self.claims.remove(claim?)?.claim.role == Role::Listener {
-            self.listeners = self.listeners.saturating_sub(1);
-        }
-        Some(())
     }
 
-    #[cold]
-    pub(super) fn remove_agent(&mut self, index: u32) {
-        self.agents.remove(index);
-    }
-
-    /// Cancels some of a closed agent's sends. Start at `cursor` 0, and go on while there is one.
-    pub fn flush(&mut self, agent: Handle, cursor: u32) -> Option<u32> {
-        let agent = self.agents.index(agent)?;
-        let end = cursor.saturating_add(FLUSH_BATCH);
-        for index in cursor..end {
-            if (self.transactions.get(index)).is_some_and(|t| t.agent == agent) {
-                self.finish(index, Outcome::Cancelled);
+    /// Cancels some of a closed agent's sends, and tells whether to call it again.
+    #[must_use]
+    pub fn flush(&mut self, agent: Handle) -> bool {
+        for _ in 0..FLUSH_BATCH {
+            match self
+                .agents
+                .resolve(agent)
+                .and_then(|agent| agent.unended.front())
+            {
+                Some(index) => self.finish(index, Outcome::Cancelled),
+                None => return false,
             }
         }
-        (end < self.transactions.capacity()).then_some(end)
+        true
+    }
+
+    /// Removes the agent at `index` if it is closed and has had its last completion.
+    #[inline]
+    pub(super) fn remove_if_finished(&mut self, index: u32) {
+        let agent = sure!(self.agents.get(index));
+        if agent.closing && agent.outstanding == 0 {
+            self.agents.remove(index);
+            self.agents.trim(index);
+        }
     }
 
     /// Whether an agent without a receive handler is registered, as a driver's own are.
     pub fn has_send_only_agent(&self) -> bool {
-        let mut agents = (0..self.agents.capacity()).filter_map(|index| self.agents.get(index));
-        agents.any(|agent| !agent.receives && !agent.closing)
+        self.census.send_only != 0
     }
 
     /// The agent with `id`, unless it is on another QP or is unregistering.
     pub fn client(&self, id: u32) -> Option<&E::AgentRef> {
-        let agent = self.agents.get(self.agent_index(id)?)?;
+        let agent = sure!(self.agents.get(self.agent_index(id)?));
         (!agent.closing).then_some(&agent.client)
-    }
-
-    /// After [`Refusal::Collision`], an agent that is in the way of `claim`, and the first method
-    /// that both want.
-    pub fn rival(&self, claim: &Claim) -> Option<(&E::AgentRef, u32)> {
-        let rival = self.collision(claim)?;
-        let method = (rival.claim.methods & claim.methods).trailing_zeros();
-        Some((&self.agents.get(rival.agent)?.client, method))
-    }
-
-    fn collision(&self, claim: &Claim) -> Option<&Claimant> {
-        let collides = |other: &Claimant| other.claim.collides(claim);
-        (self.claims).get(self.claims.find(claim_key(claim.key()), collides)?)
-    }
-
-    /// The number of listeners.
-    #[inline]
-    pub fn listener_count(&self) -> u32 {
-        self.listeners
-    }
-
-    /// Passes each listener that may have a copy of the request `mad` to `give`, which tells
-    /// whether the listener wants it.
-    pub fn for_each_listener(
-        &mut self,
-        mad: &Mad,
-        pkey_index: u16,
-        mut give: impl FnMut(&E::AgentRef) -> bool,
-    ) {
-        let claims = self.claims.candidates(claim_key(Claim::key_of(mad)));
-        for (_, claimant) in claims.filter(|(_, claimant)| claimant.listens_to(mad)) {
-            if let Some(agent) = self.agents.get_mut(claimant.agent) {
-                if agent.client.may_receive(pkey_index) && give(&agent.client) {
-                    agent.counters.count(Event::Received, 1);
-                }
-            }
-        }
     }
 
     /// The agent that a local SMP goes to. A local response needs no outstanding request.
@@ -237,78 +230,18 @@ impl<E: Environment> Engine<E> {
     /// Counts a delivery, and gives its recipient.
     #[inline]
     pub(super) fn deliver_to(&mut self, index: u32) -> Option<E::AgentRef> {
-        let agent = self.agents.get_mut(index)?;
+        let agent = sure!(self.agents.get_mut(index));
         agent.counters.count(Event::Received, 1);
         Some(agent.client.clone())
     }
 
-    #[inline]
     pub(super) fn agent_index(&self, id: u32) -> Option<u32> {
-        self.agents.find(id, |agent| agent.id == id)
+        self.agents.find(id, |_| true)
     }
 
     /// The agent that the response `mad` is for.
-    #[inline]
     pub(super) fn requester(&self, mad: &Mad) -> Option<u32> {
         let id = mad.header.agent_id();
         (self.agents).find(id, |agent| agent.takes_responses_to(id))
     }
-
-    /// The owner of the request `mad`. An owner of the attribute goes before one of the method.
-    #[inline(always)]
-    pub(super) fn owner(&self, mad: &Mad) -> Option<u32> {
-        let (wanted, mut owner) = (Claim::key_of(mad), None);
-        for (_, Claimant { claim, key, agent }) in self.claims.candidates(claim_key(wanted)) {
-            if *key == wanted && claim.role != Role::Listener && claim.covers(&mad.header) {
-                owner = Some(*agent);
-                if !claim.attributes.is_empty() {
-                    break;
-                }
-            }
-        }
-        owner
-    }
-
-    /// Whether some listener wants the RMPP request `mad` put together.
-    pub(super) fn has_rmpp_listener(&self, mad: &Mad, pkey_index: u16) -> bool {
-        let found = self.claims.find(claim_key(Claim::key_of(mad)), |claimant| {
-            claimant.listens_to(mad)
-                && (self.agents.get(claimant.agent))
-                    .is_some_and(|agent| agent.rmpp && agent.client.may_receive(pkey_index))
-        });
-        found.is_some()
-    }
-
-    fn admit(&self, claim: &Claim) -> Result<(), Refusal> {
-        let owners = self.claims.len().saturating_sub(self.listeners);
-        match claim.role {
-            _ if self.collision(claim).is_some() => Err(Refusal::Collision),
-            Role::Listener if self.listeners >= MAX_LISTENERS => Err(Refusal::Limit),
-            Role::Owner | Role::Override if owners >= MAX_OWNERS => Err(Refusal::Limit),
-            _ => Ok(()),
-        }
-    }
-
-    fn add_claim(&mut self, agent: u32, claim: Claim) -> Option<()> {
-        let key = claim.key();
-        let index = self.claims.insert(Claimant { claim, key, agent }).ok()?;
-        self.claims.set_key(index, claim_key(key));
-        self.agents.get_mut(agent)?.claim = Some(index);
-        if claim.role == Role::Listener {
-            self.listeners = self.listeners.saturating_add(1);
-        }
-        Some(())
-    }
-}
-
-impl Claimant {
-    fn listens_to(&self, mad: &Mad) -> bool {
-        self.claim.role == Role::Listener && self.claim.takes(mad)
-    }
-}
-
-#[inline]
-fn claim_key(key: u64) -> u32 {
-    // Only local agents choose keys, so a plain multiplicative hash will do.
-    (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as u32
 }

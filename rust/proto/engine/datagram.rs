@@ -9,7 +9,7 @@ impl<E: Environment> Engine<E> {
     /// Lets `transmit` hand one packet to the device, if it can go at once and overtakes nothing.
     ///
     /// `None`, from here or from `transmit`, means that the packet has to be posted instead.
-    #[inline(always)]
+    #[inline]
     pub fn send_datagram(
         &mut self,
         agent: Handle,

@@ -4,7 +4,7 @@
 //! can let go of the lock as often as it likes.
 
 use super::{transaction::State, Engine, Environment};
-use crate::{address::Peer, registration::Claim, rmpp::Sender, stats::Counters, Millis};
+use crate::{address::Peer, registration::Claim, rmpp::Sender, stats::Counters, sure, Millis};
 
 /// An agent.
 pub struct AgentView<'a, C> {
@@ -63,23 +63,27 @@ pub struct RequestView<'a, B> {
 
 impl<E: Environment> Engine<E> {
     /// One more than the largest index for [`Self::agent_at`].
-    pub fn agent_capacity(&self) -> u32 {
-        self.agents.capacity()
+    pub fn agent_slots(&self) -> u32 {
+        self.agents.slots()
+    }
+
+    /// One more than the largest index for [`Self::request_at`].
+    pub fn request_slots(&self) -> u32 {
+        self.transactions.slots()
     }
 
     /// The agent in slot `index`, if there is one.
     pub fn agent_at(&self, index: u32) -> Option<AgentView<'_, E::AgentRef>> {
         let agent = self.agents.get(index)?;
-        let claimant = agent.claim.and_then(|claim| self.claims.get(claim));
         Some(AgentView {
             client: &agent.client,
-            claim: claimant.map(|claimant| &claimant.claim),
+            claim: agent.claim.as_ref(),
             outstanding: agent.outstanding,
             counters: &agent.counters,
         })
     }
 
-    /// The post in slot `index`, below [`Self::capacity`], if there is one.
+    /// The post in slot `index`, if there is one.
     pub fn request_at(&self, index: u32) -> Option<RequestView<'_, E::Buffer>> {
         let transaction = self.transactions.get(index)?;
         // Progress restarts the ACK timer and restores the retries.
@@ -92,7 +96,7 @@ impl<E: Environment> Engine<E> {
         Some(RequestView {
             last_progress,
             buffer: &transaction.buffer,
-            agent: self.agents.get(transaction.agent)?.id,
+            agent: sure!(self.agents.get(transaction.agent)).id,
             peer: transaction.destination.peer(),
             phase: match transaction.state {
                 State::Backlog => Phase::Backlog,

@@ -9,12 +9,16 @@
 //! - what the device reports: [`Engine::sent`], [`Engine::receive`];
 //! - the time: [`Engine::expire`], when [`Engine::next_deadline`] has passed.
 //!
+//! After any of them the caller calls [`Engine::pump`] for as long as [`Engine::can_pump`].
+//!
 //! Out come packets, through [`Wire`]; a [`Verdict`] on each received packet; and, from
 //! [`Engine::next_completion`], exactly one [`Completion`] for each accepted post. The caller runs
 //! handlers after unlocking, and acts on a verdict before it takes other posts' completions.
 
 mod agents;
+mod claims;
 mod datagram;
+mod flow;
 mod inspect;
 mod queue;
 mod receive;
@@ -37,9 +41,12 @@ use crate::{
     rmpp::Layout,
     stats::{Counters, Event, Reason},
     store::{Arena, ArenaSlot, Handle, Heap, List, NoMemory, Spare, Wheel},
+    sure,
     wire::Mad,
 };
-use agents::{Agent, Claimant};
+use agents::{Agent, Census, PAGE_OF_AGENTS};
+use claims::PAGE_OF_CLAIMS;
+use flow::{Ceiling, Flow};
 use transaction::Transaction;
 use transfers::Grants;
 
@@ -50,7 +57,7 @@ pub const PAGE_OF_TRANSACTIONS: usize = 16;
 
 /// The types that an [`Engine`] works with.
 pub trait Environment {
-    /// Where its tables get memory.
+    /// Where its arenas get memory.
     type Heap: Heap;
     /// An agent.
     type AgentRef: AgentRef;
@@ -131,15 +138,19 @@ pub struct Config {
     pub seed: u64,
 }
 
-/// Memory for more transactions.
-pub struct TransactionPage<E: Environment>(
-    Spare<ArenaSlot<Transaction<E::Buffer>>, E::Heap, PAGE_OF_TRANSACTIONS>,
-);
+/// Memory for more transactions, and for as many flows.
+pub struct TransactionPage<E: Environment> {
+    transactions: Spare<ArenaSlot<Transaction<E::Buffer>>, E::Heap, PAGE_OF_TRANSACTIONS>,
+    flows: Spare<ArenaSlot<Flow>, E::Heap, PAGE_OF_TRANSACTIONS>,
+}
 
 impl<E: Environment> TransactionPage<E> {
     /// Allocates it, for an engine that has this [`Engine::capacity`].
     pub fn after(heap: &E::Heap, capacity: u32) -> Result<Self, NoMemory> {
-        Spare::after(heap, capacity).map(Self)
+        Ok(Self {
+            transactions: Spare::after(heap, capacity)?,
+            flows: Spare::after(heap, capacity)?,
+        })
     }
 }
 
@@ -159,15 +170,20 @@ pub struct Engine<E: Environment> {
     random: u64,
 
     /// Keyed by id.
-    agents: Arena<Agent<E::AgentRef>, E::Heap, 4>,
-    /// Keyed by class, version and OUI.
-    claims: Arena<Claimant, E::Heap, 4>,
-    listeners: u32,
+    agents: Arena<Agent<E::AgentRef>, E::Heap, PAGE_OF_AGENTS>,
+    /// The indexes of agents, keyed by what they claim.
+    claims: Arena<u32, E::Heap, PAGE_OF_CLAIMS>,
+    census: Census,
 
-    /// Those that can be answered are keyed by TID and class.
+    /// Those that can be answered are keyed by TID and class, and responses by destination too.
     transactions: Arena<Transaction<E::Buffer>, E::Heap, PAGE_OF_TRANSACTIONS>,
     timers: Wheel<E::Heap>,
     grants: Grants,
+    /// Keyed by agent and destination.
+    flows: Arena<Flow, E::Heap, PAGE_OF_TRANSACTIONS>,
+    ceiling: Ceiling,
+    /// Whether [`Self::shrink`] has been through `transactions`, and through `flows`.
+    swept: [bool; 2],
 
     /// The agents that have MADs waiting for the send queue. They take turns.
     turns: List,
@@ -194,10 +210,13 @@ impl<E: Environment> Engine<E> {
             random: config.seed,
             agents: Arena::new(),
             claims: Arena::new(),
-            listeners: 0,
+            census: Census::default(),
             transactions: Arena::new(),
             timers: Wheel::new(heap)?,
             grants: Grants::default(),
+            flows: Arena::new(),
+            ceiling: Ceiling::default(),
+            swept: [false; 2],
             turns: List::EMPTY,
             bulk: List::EMPTY,
             done: List::EMPTY,
@@ -209,7 +228,7 @@ impl<E: Environment> Engine<E> {
 
     /// How many transactions there is room for.
     pub fn capacity(&self) -> u32 {
-        self.transactions.capacity()
+        self.transactions.capacity().min(self.flows.capacity())
     }
 
     /// How many posts have not yet completed.
@@ -220,23 +239,39 @@ impl<E: Environment> Engine<E> {
 
     /// Makes room for [`PAGE_OF_TRANSACTIONS`] more, up to [`MAX_BUFFERS`].
     pub fn grow(&mut self, page: TransactionPage<E>) -> Result<(), NoMemory> {
-        match self.capacity() < MAX_BUFFERS {
-            true => self.transactions.grow(page.0),
-            false => Err(NoMemory),
+        let capacity = self.capacity();
+        if capacity >= MAX_BUFFERS {
+            return Err(NoMemory);
         }
+        // Shrinking may have left one of them with more room than the other.
+        if self.transactions.capacity() == capacity {
+            self.transactions.grow(page.transactions)?;
+        }
+        if self.flows.capacity() == capacity {
+            self.flows.grow(page.flows)?;
+        }
+        Ok(())
     }
 
-    /// If nothing is outstanding, gives up all room for transactions. Dropping the result frees it.
-    pub fn shrink(&mut self) -> Option<impl Sized> {
-        self.transactions.take_pages()
+    /// Frees some of the room that a burst has left behind, but keeps a [`Self::capacity`] of
+    /// `keep`. Tells whether to call it again.
+    #[must_use]
+    pub fn shrink(&mut self, keep: u32) -> bool {
+        let keep = keep.max(self.outstanding());
+        let [transactions, flows] = &mut self.swept;
+        *transactions = *transactions || !self.transactions.shrink(keep);
+        *flows = *flows || !self.flows.shrink(keep);
+        let is_done = self.swept == [true; 2];
+        if is_done {
+            self.swept = [false; 2];
+        }
+        !is_done
     }
 
     /// Counts `event` for the QP and for the agent at `index`.
     #[inline]
     fn count(&mut self, index: u32, event: Event) {
         self.counters.count(event, 1);
-        if let Some(agent) = self.agents.get_mut(index) {
-            agent.counters.count(event, 1);
-        }
+        sure!(self.agents.get_mut(index)).counters.count(event, 1);
     }
 }

@@ -9,15 +9,20 @@ use super::{
 use crate::{
     address::{Destination, Source},
     ctl::Subject,
+    invariant::Tally,
     rmpp::{Control, Segment},
     stats::{Event, Reason},
     store::Handle,
+    sure,
     wire::{class, status, Mad},
     Millis,
 };
 
 /// The most redirects that a request follows in a row.
 pub const MAX_REDIRECTS: u8 = 4;
+/// Of the sends that share a TID and a class, a packet is compared with this many, oldest first.
+/// Only an agent that runs its own RMPP has more than one, and the oldest is then the one answered.
+const MAX_TWINS: usize = 32;
 
 /// A packet that the driver has passed on.
 #[derive(Clone, Copy)]
@@ -73,7 +78,7 @@ impl<B> Transaction<B> {
 
 impl<E: Environment> Engine<E> {
     /// Decides what a packet is for.
-    #[inline(always)]
+    #[inline]
     pub fn receive(&mut self, packet: &Incoming<'_>, now: Millis) -> Verdict<E::AgentRef> {
         let verdict = if packet.mad.is_rmpp() && !packet.reassembled {
             self.receive_rmpp(packet, now)
@@ -93,29 +98,26 @@ impl<E: Environment> Engine<E> {
 
     /// Sends a request again after [`Verdict::Redirect`]. `readdress` stores the new address in the
     /// buffer, and is called only while the device is not using the one stored before.
-    pub fn redirect(
-        &mut self,
-        handle: Handle,
-        readdress: impl FnOnce(&mut E::Buffer),
-    ) -> Option<()> {
-        let index = self.transactions.index(handle)?;
-        let transaction = self.transactions.get_mut(index)?;
+    pub fn redirect(&mut self, handle: Handle, readdress: impl FnOnce(&mut E::Buffer)) {
+        let (index, Some(transaction)) = (handle.index(), self.transactions.resolve_mut(handle))
+        else {
+            return;
+        };
         // A response can beat the send completion, but a packet that goes to the request's own
         // destination does not use the stored address. Any other attempt brings its own answer.
         let uses_address = transaction.in_flight != 0 && transaction.hops != 0;
         if transaction.state != State::Active || uses_address {
-            return None;
+            return;
         }
         readdress(&mut transaction.buffer);
-        transaction.hops = transaction.hops.saturating_add(1);
+        transaction.hops.raise(1);
         transaction.destination = Destination::Unknown;
         transaction.deferred = false;
         transaction.restart_transfer();
         let agent = transaction.agent;
         self.count(agent, Event::Redirect);
         self.stop_timer(index);
-        self.send_deferred(index);
-        Some(())
+        self.restart(index);
     }
 
     #[cold]
@@ -130,26 +132,35 @@ impl<E: Environment> Engine<E> {
 
     /// The id of the agent at `index`, and whether the engine runs its RMPP. The packet is dropped
     /// if the security policy keeps it from that agent.
-    #[inline(always)]
+    #[inline]
     pub(super) fn admit_to(&mut self, index: u32, packet: &Incoming<'_>) -> Option<(u32, bool)> {
-        let agent = self.agents.get(index)?;
+        let agent = sure!(self.agents.get(index));
         match agent.client.may_receive(packet.source.pkey_index) {
             true => Some((agent.id, agent.rmpp)),
             false => self.drop(agent.id, Reason::Security, packet),
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn find(
         &self,
         packet: &Incoming<'_>,
         accept: impl Fn(&Transaction<E::Buffer>) -> bool,
     ) -> Option<u32> {
-        let key = self.key(packet.mad.header.tid.get(), packet.mad.header.class);
-        (self.transactions).find(key, |t| t.matches(packet, || self.wire.lmc()) && accept(t))
+        let header = &packet.mad.header;
+        let sent_to = |destination| {
+            let key = self.key(header.tid.get(), header.class, destination);
+            let mut twins = self.transactions.candidates(key).take(MAX_TWINS);
+            twins.find(|(_, t)| t.matches(packet, || self.wire.lmc()) && accept(t))
+        };
+        let response = (!header.is_response()).then(|| sent_to(packet.source.peer().digest()));
+        response
+            .flatten()
+            .or_else(|| sent_to(0))
+            .map(|(index, _)| index)
     }
 
-    #[inline(always)]
+    #[inline]
     fn receive_request(
         &mut self,
         packet: &Incoming<'_>,
@@ -166,16 +177,15 @@ impl<E: Environment> Engine<E> {
         Some(Verdict::Request(self.deliver_to(owner)))
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn receive_response(
         &mut self,
         packet: &Incoming<'_>,
         now: Millis,
     ) -> Option<Verdict<E::AgentRef>> {
         let id = packet.mad.header.agent_id();
-        let is_awaited = |t: &Transaction<_>| {
-            (self.agents.get(t.agent)).is_some_and(|agent| agent.takes_responses_to(id))
-        };
+        let is_awaited =
+            |t: &Transaction<_>| sure!(self.agents.get(t.agent)).takes_responses_to(id);
         match self.find(packet, is_awaited) {
             Some(index) => self.answer(index, packet, now),
             None => self.receive_stray(packet),
@@ -199,14 +209,14 @@ impl<E: Environment> Engine<E> {
     }
 
     /// Takes the response to a request.
-    #[inline(always)]
+    #[inline]
     fn answer(
         &mut self,
         index: u32,
         packet: &Incoming<'_>,
         now: Millis,
     ) -> Option<Verdict<E::AgentRef>> {
-        let transaction = self.transactions.get(index)?;
+        let transaction = sure!(self.transactions.get(index));
         let (agent, policy, hops) = (transaction.agent, transaction.policy, transaction.hops);
         self.admit_to(agent, packet)?;
         if !policy.is_plain() {
@@ -218,37 +228,36 @@ impl<E: Environment> Engine<E> {
                 self.finish(index, Outcome::RedirectLoop);
                 return None;
             }
-            if policy.back_off && status & status::BUSY != 0 && self.defer(index, now).is_some() {
+            if policy.back_off && status & status::BUSY != 0 && self.defer(index, now) {
                 self.count(agent, Event::Busy);
                 return None;
             }
         }
         self.time_answer(index, now);
-        self.end(index, Outcome::Success);
+        self.finish(index, Outcome::Success);
         Some(Verdict::Response {
             agent: self.deliver_to(agent)?,
             request: Some(self.transactions.handle(index)),
         })
     }
 
-    /// Arranges for a request to be sent again after a Busy, unless its deadline leaves no time.
-    fn defer(&mut self, index: u32, now: Millis) -> Option<()> {
-        let transaction = self.transactions.get(index)?;
+    /// Arranges for a request to be sent again after a Busy, and tells whether it has: its deadline
+    /// may leave no time.
+    fn defer(&mut self, index: u32, now: Millis) -> bool {
+        let transaction = sure!(self.transactions.get(index));
         if transaction.transfer.is_some() {
             // The peer would take a second copy for a duplicate of the finished transfer.
-            return None;
+            return false;
         }
-        let (deadline, timeout) = (transaction.deadline()?, transaction.timeout_ms);
+        let (deadline, timeout) = (sure!(transaction.deadline()), transaction.timeout_ms);
         let is_active = transaction.state == State::Active;
         let at = now.saturating_add(self.back_off(timeout.div_ceil(4), transaction.retries_used));
         // The next answer is likely to take as long as a fraction of the timeout to come.
-        if at.saturating_add((timeout / 4).into()) >= deadline {
-            return None;
-        }
-        if is_active {
-            self.transactions.get_mut(index)?.deferred = true;
+        let has_time = at.saturating_add((timeout / 4).into()) < deadline;
+        if has_time && is_active {
+            sure!(self.transactions.get_mut(index)).deferred = true;
             self.set_timer(index, at);
         }
-        Some(())
+        has_time
     }
 }

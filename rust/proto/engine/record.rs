@@ -10,6 +10,7 @@ use crate::{
     latency::{Micros, Stage},
     limit::is_question,
     stats::Reason,
+    sure,
     wire::{class, method, Header},
     Millis,
 };
@@ -44,10 +45,8 @@ impl<E: Environment> Engine<E> {
         self.wire.dropped(id, reason);
         self.counters.count_drop(reason);
         let mut program = Program::default();
-        if let Some(agent) = self
-            .agent_index(id)
-            .and_then(|index| self.agents.get_mut(index))
-        {
+        if let Some(index) = self.agent_index(id) {
+            let agent = sure!(self.agents.get_mut(index));
             agent.counters.count_drop(reason);
             program = agent.client.program();
         }
@@ -59,23 +58,16 @@ impl<E: Environment> Engine<E> {
     }
 
     /// The MAD of a transaction, and where it went.
-    fn subject(&self, index: u32) -> Option<Subject> {
-        let transaction = self.transactions.get(index)?;
+    fn subject(&self, index: u32) -> Subject {
+        let transaction = sure!(self.transactions.get(index));
         let mad = self.wire.first_mad(&transaction.buffer);
-        Some(Subject::of(mad, transaction.destination.peer()))
+        Subject::of(mad, transaction.destination.peer())
     }
 
-    /// Notes a post that has just ended, unless all went as its agent wanted.
-    #[inline]
-    pub(super) fn note_end(&mut self, index: u32, outcome: Outcome) {
-        if !matches!(outcome, Outcome::Success | Outcome::Cancelled) {
-            self.note_failure(index, outcome);
-        }
-    }
-
+    /// Notes a post that has just ended otherwise than its agent wanted.
     #[cold]
-    fn note_failure(&mut self, index: u32, outcome: Outcome) -> Option<()> {
-        let transaction = self.transactions.get(index)?;
+    pub(super) fn note_failure(&mut self, index: u32, outcome: Outcome) {
+        let transaction = sure!(self.transactions.get(index));
         let is_unacknowledged =
             (transaction.transfer.as_ref()).is_some_and(|t| !t.sender.is_complete());
         let (event, reason, values) = match outcome {
@@ -89,8 +81,8 @@ impl<E: Environment> Engine<E> {
             Outcome::Failed { status, vendor } => ("send-error", "failed", [status.into(), vendor]),
             _ => ("send-error", "refused", [0; 2]),
         };
-        let program = self.agents.get(transaction.agent)?.client.program();
-        let subject = self.subject(index).unwrap_or_default();
+        let program = sure!(self.agents.get(transaction.agent)).client.program();
+        let subject = self.subject(index);
         self.note(&Fact {
             event,
             reason,
@@ -98,24 +90,22 @@ impl<E: Environment> Engine<E> {
             program,
             values,
         });
-        Some(())
     }
 
     /// A post has been accepted. If it has not gone to the device, it waits from now on.
     #[inline]
     pub(super) fn time_post(&mut self, index: u32) {
-        let stopwatch = self.transactions.get_mut(index).map(|t| &mut t.stopwatch);
-        if let Some(stopwatch @ Stopwatch::New) = stopwatch {
+        if let stopwatch @ Stopwatch::New = &mut sure!(self.transactions.get_mut(index)).stopwatch {
             *stopwatch = Stopwatch::Held(self.wire.micros());
         }
     }
 
     /// The device has taken a packet of a transaction.
     #[inline]
-    pub(super) fn time_transmission(&mut self, index: u32) -> Option<()> {
-        let transaction = self.transactions.get_mut(index)?;
+    pub(super) fn time_transmission(&mut self, index: u32) {
+        let transaction = sure!(self.transactions.get_mut(index));
         let since = match transaction.stopwatch {
-            Stopwatch::Off | Stopwatch::Sent(_) => return None,
+            Stopwatch::Off | Stopwatch::Sent(_) => return,
             Stopwatch::New => None,
             Stopwatch::Held(since) => Some(since),
         };
@@ -124,28 +114,26 @@ impl<E: Environment> Engine<E> {
         let waited = since.map_or(0, |since| micros.wrapping_sub(since));
         self.latencies
             .count(transaction.class, Stage::Queue, waited);
-        Some(())
     }
 
     /// A request has had its answer.
     #[inline]
-    pub(super) fn time_answer(&mut self, index: u32, now: Millis) -> Option<()> {
-        let transaction = self.transactions.get_mut(index)?;
+    pub(super) fn time_answer(&mut self, index: u32, now: Millis) {
+        let transaction = sure!(self.transactions.get_mut(index));
         let Stopwatch::Sent(since) = core::mem::replace(&mut transaction.stopwatch, Stopwatch::Off)
         else {
-            return None;
+            return;
         };
         let micros = self.wire.micros().wrapping_sub(since);
         self.latencies.count(transaction.class, Stage::Wire, micros);
         if self.latencies.is_slow(micros, now) {
             self.note_slow(index, micros, now);
         }
-        Some(())
     }
 
-    #[inline(never)]
+    #[cold]
     fn note_slow(&mut self, index: u32, micros: Micros, now: Millis) {
-        let subject = self.subject(index).unwrap_or_default();
+        let subject = self.subject(index);
         let slow = ctl::Slow {
             time_ns: self.wire.wall_time(),
             subject,
@@ -179,13 +167,6 @@ impl<E: Environment> Engine<E> {
     pub fn time_response(&mut self, header: &Header) {
         if header.is_response() || !is_question(header) {
             self.latencies.end_serving(header, || self.wire.micros());
-        }
-    }
-
-    /// An agent cancels a post. The CM does so when the answer has come, which is not a response.
-    pub(super) fn time_cancel(&mut self, index: u32, now: Millis) {
-        if (self.transactions.get(index)).is_some_and(|t| t.class == class::CM && !t.has_ended()) {
-            self.time_answer(index, now);
         }
     }
 }

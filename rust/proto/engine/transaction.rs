@@ -2,12 +2,12 @@
 
 //! One post, from its arrival to its completion.
 
-use super::record::Stopwatch;
+use super::{flow::Credit, record::Stopwatch};
 use crate::{
     address::Destination,
     rmpp::{Layout, Sender},
     store::{Timed, Timer},
-    wire::{attribute, class, Header},
+    wire::{class, Header},
     Millis,
 };
 
@@ -52,19 +52,6 @@ pub struct Outgoing<'a> {
     pub policy: Policy,
 }
 
-impl Outgoing<'_> {
-    /// Whether flow control applies to it.
-    fn needs_credit(&self) -> bool {
-        let is_limited = match self.header.class {
-            // A REP waits for its RTU, but it is also what ends the peer's REQ. If REPs waited
-            // behind REQs, two nodes that connect to each other would starve each other.
-            class::CM => self.header.attribute.get() != attribute::CM_REP,
-            class => class == class::SA || class::is_smp(class),
-        };
-        is_limited && self.timeout_ms != 0 && !self.is_rmpp
-    }
-}
-
 /// How a post ended.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Outcome {
@@ -91,7 +78,7 @@ pub enum Outcome {
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(super) enum State {
-    /// In its agent's backlog, for want of a credit.
+    /// In its flow's backlog, for want of a credit.
     Backlog,
     /// In its agent's ready list or in the bulk list, for want of room in the send queue.
     Queued,
@@ -127,11 +114,12 @@ pub(super) struct Transaction<B> {
     pub(super) retries_left: u32,
     pub(super) retries_used: u32,
     /// How many of its packets the device has.
-    pub(super) in_flight: u16,
+    pub(super) in_flight: u32,
     pub(super) class: u8,
     pub(super) is_response: bool,
-    /// It is subject to flow control.
-    pub(super) needs_credit: bool,
+    /// The index of its flow, if it is subject to flow control.
+    pub(super) flow: Option<u32>,
+    pub(super) credit: Option<Credit>,
     /// The redirects followed since it last went to its own destination.
     pub(super) hops: u8,
     /// Its timer ends a pause after a Busy, not a wait for an answer.
@@ -146,32 +134,33 @@ impl<B> Timed for Transaction<B> {
 }
 
 impl<B> Transaction<B> {
-    #[inline(always)]
-    pub(super) fn new(buffer: B, agent: u32, request: &Outgoing<'_>, now: Millis) -> Self {
-        let (class, is_response) = (request.header.class, request.header.is_response());
+    #[inline]
+    pub(super) fn new(buffer: B, agent: u32, post: &Outgoing<'_>, now: Millis) -> Self {
+        let (class, is_response) = (post.header.class, post.header.is_response());
         Self {
             buffer,
-            tid: request.header.tid.get(),
+            tid: post.header.tid.get(),
             posted: now,
-            stopwatch: match request.timeout_ms != 0 && !is_response {
+            stopwatch: match post.timeout_ms != 0 && !is_response {
                 true => Stopwatch::New,
                 false => Stopwatch::Off,
             },
             timer: Timer::default(),
-            destination: request.destination,
+            destination: post.destination,
             transfer: None,
             state: State::Active,
             outcome: Outcome::Success,
             policy: Policy::default(),
             agent,
-            timeout_ms: request.timeout_ms,
-            retries: request.retries,
-            retries_left: request.retries,
+            timeout_ms: post.timeout_ms,
+            retries: post.retries,
+            retries_left: post.retries,
             retries_used: 0,
             in_flight: 0,
             class,
             is_response,
-            needs_credit: request.needs_credit(),
+            flow: None,
+            credit: None,
             hops: 0,
             deferred: false,
         }
@@ -206,6 +195,11 @@ impl<B> Transaction<B> {
     #[inline]
     pub(super) fn open_transfer(&mut self) -> Option<&mut Transfer> {
         self.transfer.as_mut().filter(|t| !t.sender.is_complete())
+    }
+
+    /// Whether it has RMPP segments to send.
+    pub(super) fn has_segments(&self) -> bool {
+        self.transfer.as_ref().is_some_and(|t| t.sender.has_more())
     }
 
     /// How long it waits for an ACK.

@@ -2,11 +2,12 @@
 
 //! Received RMPP packets: whom a segment is for, and what a control packet does to a send.
 
-use super::{Engine, Environment, Incoming, Outcome, Outgoing, Verdict};
+use super::{transaction::State, Engine, Environment, Incoming, Outcome, Outgoing, Verdict};
 use crate::{
     address::Peer,
     rmpp::{is_checkpoint, Acked, Control, RmppPacket, Segment},
     stats::Reason,
+    sure,
     wire::Header,
     Millis,
 };
@@ -56,7 +57,6 @@ impl Grants {
 
 impl<E: Environment> Engine<E> {
     /// Takes a packet whose RMPP header is active.
-    #[inline(never)]
     pub(super) fn receive_rmpp(
         &mut self,
         packet: &Incoming<'_>,
@@ -73,7 +73,7 @@ impl<E: Environment> Engine<E> {
             // An ACK for a response looks like a request. It reaches the transfer whichever
             // methods the sender has registered.
             let transfer = self.find(packet, |t| t.transfer.is_some());
-            let sender = transfer.and_then(|index| Some(self.transactions.get(index)?.agent));
+            let sender = transfer.and_then(|index| Some(sure!(self.transactions.get(index)).agent));
             (sender.or_else(|| self.owner(mad)), transfer)
         };
         let Some(agent) = agent else {
@@ -91,8 +91,8 @@ impl<E: Environment> Engine<E> {
         match self.admit_to(agent, packet)? {
             (id, true) if rmpp == RmppPacket::Data => {
                 // A table may take longer to arrive than its request waits.
-                if is_checkpoint(mad.rmpp.segment.get()) {
-                    transaction.and_then(|index| self.prolong(index, now));
+                if let Some(index) = transaction.filter(|_| is_checkpoint(mad.rmpp.segment.get())) {
+                    self.prolong(index, now);
                 }
                 Some(Verdict::Segment(Segment {
                     agent: id,
@@ -100,22 +100,12 @@ impl<E: Environment> Engine<E> {
                 }))
             }
             (id, true) => self.receive_control(id, rmpp, packet, transaction, now),
-            (_, false) if is_response => self.receive_raw_response(packet, now),
+            (_, false) if is_response => self.receive_response(packet, now),
             (_, false) => Some(Verdict::Request(self.deliver_to(agent))),
         }
     }
 
-    #[inline(never)]
-    fn receive_raw_response(
-        &mut self,
-        packet: &Incoming<'_>,
-        now: Millis,
-    ) -> Option<Verdict<E::AgentRef>> {
-        self.receive_response(packet, now)
-    }
-
     /// Takes an RMPP packet other than a good segment, for the agent with `id`.
-    #[inline(never)]
     fn receive_control(
         &mut self,
         id: u32,
@@ -126,7 +116,9 @@ impl<E: Environment> Engine<E> {
     ) -> Option<Verdict<E::AgentRef>> {
         let header = &packet.mad.header;
         let sending = transaction.filter(|&index| {
-            (self.transactions.get_mut(index)).is_some_and(|t| t.open_transfer().is_some())
+            sure!(self.transactions.get_mut(index))
+                .open_transfer()
+                .is_some()
         });
         match (rmpp, transaction, sending) {
             (RmppPacket::Ack { segment, window }, _, Some(index)) => {
@@ -134,7 +126,7 @@ impl<E: Environment> Engine<E> {
             }
             (RmppPacket::Ack { segment: 1.., .. }, Some(index), None) => {
                 // The peer repeats its last ACK, so it may have missed the turn-around.
-                self.transactions.get(index)?.transfer.as_ref()?;
+                sure!(self.transactions.get(index)).transfer.as_ref()?;
                 Some(Verdict::Reply(Control::TURN_AROUND))
             }
             (RmppPacket::Ack { segment: 0, window }, None, _) if !header.is_response() => {
@@ -167,8 +159,8 @@ impl<E: Environment> Engine<E> {
         window: u32,
         now: Millis,
     ) -> Option<Verdict<E::AgentRef>> {
-        let transaction = self.transactions.get_mut(index)?;
-        let transfer = transaction.transfer.as_mut()?;
+        let transaction = sure!(self.transactions.get_mut(index));
+        let transfer = sure!(transaction.transfer.as_mut());
         let acked = transfer.sender.ack(segment, window);
         match acked {
             Acked::Stale => return None,
@@ -186,8 +178,19 @@ impl<E: Environment> Engine<E> {
             }
             Acked::Repeated => {}
         }
+        let (state, has_segments) = (transaction.state, transaction.has_segments());
         self.stop_timer(index);
-        self.queue_transfer(index);
+        // Each step forward ends the transfer's turn, and the next needs a new credit.
+        let is_forward = acked != Acked::Repeated;
+        if is_forward {
+            self.return_credit(index);
+        }
+        if !has_segments {
+            self.dequeue(index);
+        } else if state == State::Active || (state == State::Queued && is_forward) {
+            self.dequeue(index);
+            self.restart(index);
+        }
         self.wait_if_idle(index, now);
         (acked == Acked::Complete).then_some(Verdict::Reply(Control::TURN_AROUND))
     }

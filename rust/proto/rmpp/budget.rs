@@ -5,6 +5,7 @@
 use super::Message;
 use crate::{
     address::Peer,
+    invariant::Tally,
     store::{hash, List},
 };
 
@@ -30,15 +31,14 @@ impl Usage {
     /// Finished transfers that are remembered. Past this the oldest are forgotten early.
     pub const FINISHED: u32 = 65_536;
 
-    // What is added is at most a limit, and is subtracted once, so nothing wraps.
     fn add(&mut self, more: Self) {
-        self.transfers = self.transfers.wrapping_add(more.transfers);
-        self.bytes = self.bytes.wrapping_add(more.bytes);
+        self.transfers.raise(more.transfers);
+        self.bytes.raise(more.bytes);
     }
 
     fn subtract(&mut self, less: Self) {
-        self.transfers = self.transfers.wrapping_sub(less.transfers);
-        self.bytes = self.bytes.wrapping_sub(less.bytes);
+        self.transfers.lower(less.transfers);
+        self.bytes.lower(less.bytes);
     }
 }
 

@@ -10,8 +10,10 @@ use super::{
 };
 use crate::{
     address::{Peer, Source},
+    invariant::Tally,
     stats::Reason,
     store::{Arena, ArenaSlot, Heap, List, ListKind},
+    sure,
     wire::{Header, Mad},
     Millis,
 };
@@ -23,6 +25,8 @@ const LINGER_TIME: Millis = 10_000;
 /// A transfer that has not grown for this long is the first to make room for others.
 const STALL_TIME: Millis = 200;
 const PAGE_OF_TRANSFERS: usize = 16;
+/// How many transfers one call of [`Reassembler::forget_agent`] forgets.
+const FORGET_BATCH: usize = 64;
 
 /// A received packet that can gather the packets after it.
 pub trait Message {
@@ -93,8 +97,10 @@ pub struct Reassembly {
 /// Packets for the peer are passed to a `reply` function, with the packet that they answer.
 pub struct Reassembler<M: Message, H: Heap> {
     transfers: Arena<Transfer<M, H>, H, PAGE_OF_TRANSFERS>,
-    /// What is reserved for the table itself.
-    table_bytes: usize,
+    /// For each agent that has transfers, their list. Keyed by its id.
+    agents: Arena<List, H, PAGE_OF_TRANSFERS>,
+    /// What is reserved for `transfers` itself.
+    arena_bytes: usize,
     /// Both lists are in order of expiry, because each has one fixed lifetime.
     unfinished: List,
     finished: List,
@@ -106,11 +112,16 @@ pub struct Reassembler<M: Message, H: Heap> {
 }
 
 impl<M: Message, H: Heap> Reassembler<M, H> {
+    /// The memory that a page of `transfers` takes.
+    const PAGE_BYTES: usize =
+        size_of::<[ArenaSlot<Transfer<M, H>>; PAGE_OF_TRANSFERS]>().next_power_of_two();
+
     /// Makes one for a QP with `receive_depth` receives posted. `seed` should be secret.
     pub fn new(receive_depth: u32, seed: u64) -> Self {
         Self {
             transfers: Arena::new(),
-            table_bytes: 0,
+            agents: Arena::new(),
+            arena_bytes: 0,
             unfinished: List::EMPTY,
             finished: List::EMPTY,
             finished_count: 0,
@@ -192,7 +203,7 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
             return None;
         }
         (transfer.received, transfer.gap_told) = (number, false);
-        transfer.bytes = transfer.bytes.wrapping_add(bytes);
+        transfer.bytes.raise(bytes);
         Some(())
     }
 
@@ -217,13 +228,16 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
         Some(transfer.agent)
     }
 
-    /// Forgets the transfers of an agent that is gone.
-    pub fn forget_agent(&mut self, agent: u32) {
-        for index in 0..self.transfers.capacity() {
-            if (self.transfers.get(index)).is_some_and(|t| t.agent == agent) {
-                self.forget(index);
-            }
+    /// Forgets some transfers of an agent that is gone, and tells whether to call it again.
+    #[must_use]
+    pub fn forget_agent(&mut self, agent: u32) -> bool {
+        for _ in 0..FORGET_BATCH {
+            let Some(entry) = self.agents.find(agent, |_| true) else {
+                return false;
+            };
+            self.forget(sure!(self.agents.get(entry).and_then(List::front)));
         }
+        true
     }
 
     /// The number of transfers, finished or not, that are remembered.
@@ -232,8 +246,8 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
     }
 
     /// One more than the largest index for [`Self::describe`].
-    pub fn capacity(&self) -> u32 {
-        self.transfers.capacity()
+    pub fn slots(&self) -> u32 {
+        self.transfers.slots()
     }
 
     /// The unfinished transfer at `index`, if there is one.
@@ -256,7 +270,6 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
         (self.transfers.get(index)).is_some_and(Transfer::is_unfinished)
     }
 
-    #[inline(never)]
     fn start(
         &mut self,
         heap: &H,
@@ -276,6 +289,7 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
             self.evict(account, shortage, None, now, reply)?;
         }
         (self.find_slot(heap, account, now, reply))
+            .and_then(|()| self.agents.reserve(heap).map_err(|_| Reason::NoMemory))
             .inspect_err(|_| self.budgets.refund::<M>(account, one))?;
         let transfer = Transfer {
             key,
@@ -293,7 +307,13 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
             progressed: now,
             expires: now.saturating_add(TOTAL_TIME),
         };
-        let index = (self.transfers.insert(transfer)).map_err(|_| Reason::NoMemory)?;
+        let index = sure!(
+            self.transfers.insert(transfer).ok(),
+            Err(Reason::RmppUnknown)
+        );
+        self.edit_transfers_of(agent, |transfers, list| {
+            transfers.push_back(list, ListKind::Owner, index)
+        });
         self.transfers.set_key(index, key.hash(self.seed));
         (self.transfers).push_back(&mut self.unfinished, ListKind::Queue, index);
         let by_progress = &mut self.budgets.of(account).by_progress;
@@ -302,7 +322,7 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
         Ok(index)
     }
 
-    /// Makes sure that the table has room for a transfer.
+    /// Makes sure that the arena has room for a transfer.
     fn find_slot(
         &mut self,
         heap: &H,
@@ -310,15 +330,15 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
         now: Millis,
         reply: &mut impl FnMut(&M, Control),
     ) -> Result<(), Reason> {
-        let page = size_of::<[ArenaSlot<Transfer<M, H>>; PAGE_OF_TRANSFERS]>().next_power_of_two();
+        let page = Self::PAGE_BYTES;
         while !self.transfers.has_room() {
             // Nearly all of the memory is left for segments.
-            if M::reserve(page, self.table_bytes.saturating_mul(8)) {
+            if M::reserve(page, self.arena_bytes.saturating_mul(8)) {
                 let result = self.transfers.reserve(heap);
                 result
                     .map_err(|_| Reason::NoMemory)
                     .inspect_err(|_| M::unreserve(page))?;
-                self.table_bytes = self.table_bytes.wrapping_add(page);
+                self.arena_bytes.raise(page);
             } else if let Some(oldest) = self.finished.front() {
                 self.forget(oldest);
             } else {
@@ -349,7 +369,7 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
         if let Some(first) = &transfer.ok_or(Reason::RmppLimit)?.message {
             reply(first, Control::Stop);
         }
-        self.evicted = self.evicted.wrapping_add(1);
+        self.evicted.raise(1);
         Ok(())
     }
 
@@ -362,7 +382,7 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
         now: Millis,
         reply: &mut impl FnMut(&M, Control),
     ) -> Result<(), Reason> {
-        let transfer = self.transfers.get_mut(index).ok_or(Reason::RmppUnknown)?;
+        let transfer = sure!(self.transfers.get_mut(index), Err(Reason::RmppUnknown));
         let (account, transfers, bytes) = (transfer.account, 0, transfer.cost(packet, is_next)?);
         if is_next {
             transfer.progressed = now;
@@ -377,8 +397,8 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
         {
             self.evict(account, shortage, Some(index), now, reply)?;
         }
-        let transfer = self.transfers.get_mut(index).ok_or(Reason::RmppUnknown)?;
-        transfer.bytes = transfer.bytes.wrapping_add(bytes);
+        let transfer = sure!(self.transfers.get_mut(index), Err(Reason::RmppUnknown));
+        transfer.bytes.raise(bytes);
         if !is_next && transfer.early.is_none() {
             transfer.early = Some(heap.array().map_err(|_| Reason::NoMemory)?);
         }
@@ -395,7 +415,7 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
         reply: &mut impl FnMut(&M, Control),
     ) -> Result<SegmentFate<M>, Reason> {
         let number = packet.mad().rmpp.segment.get();
-        let transfer = self.transfers.get_mut(index).ok_or(Reason::RmppUnknown)?;
+        let transfer = sure!(self.transfers.get_mut(index), Err(Reason::RmppUnknown));
         if number > transfer.window {
             return Err(Reason::RmppWindow);
         }
@@ -413,12 +433,15 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
             return Err(reason);
         }
 
-        let transfer = self.transfers.get_mut(index).ok_or(Reason::RmppUnknown)?;
+        let transfer = sure!(self.transfers.get_mut(index), Err(Reason::RmppUnknown));
         let mut acks = 0;
         if is_next {
             transfer.gap_told = false;
             if transfer.extend(packet) {
-                return self.finish(index, now, reply).ok_or(Reason::RmppUnknown);
+                return Ok(SegmentFate::Complete(sure!(
+                    self.finish(index, now, reply),
+                    Err(Reason::RmppUnknown)
+                )));
             }
             if transfer.received == transfer.window {
                 transfer.window = transfer.window.saturating_add(self.window_step);
@@ -426,7 +449,7 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
             }
         } else if let Some(slot) = transfer.early_slot(number) {
             *slot = Some(packet);
-            transfer.early_count = transfer.early_count.saturating_add(1);
+            transfer.early_count.raise(1);
         }
         if transfer.early_count != 0 && !transfer.gap_told {
             // The sender knows a gap by an ACK that it has seen before.
@@ -440,46 +463,71 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
         Ok(SegmentFate::Kept)
     }
 
-    #[inline(never)]
     fn finish(
         &mut self,
         index: u32,
         now: Millis,
         reply: &mut impl FnMut(&M, Control),
-    ) -> Option<SegmentFate<M>> {
+    ) -> Option<M> {
         self.release(index);
-        let transfer = self.transfers.get_mut(index)?;
-        let message = transfer.message.take()?;
+        let transfer = sure!(self.transfers.get_mut(index));
+        let message = sure!(transfer.message.take());
         reply(&message, transfer.ack());
         transfer.early = None;
         transfer.expires = now.saturating_add(LINGER_TIME);
         (self.transfers).push_back(&mut self.finished, ListKind::Queue, index);
-        self.finished_count = self.finished_count.saturating_add(1);
+        self.finished_count.raise(1);
         if self.finished_count > Usage::FINISHED {
-            self.forget(self.finished.front()?);
+            self.forget(sure!(self.finished.front()));
         }
-        Some(SegmentFate::Complete(message))
+        Some(message)
     }
 
-    #[inline(never)]
     fn forget(&mut self, index: u32) -> Option<Transfer<M, H>> {
         if self.is_unfinished(index) {
             self.release(index);
         } else {
             (self.transfers).unlink(&mut self.finished, ListKind::Queue, index);
-            self.finished_count = self.finished_count.saturating_sub(1);
+            self.finished_count.lower(1);
         }
+        let agent = sure!(self.transfers.get(index)).agent;
+        self.edit_transfers_of(agent, |transfers, list| {
+            transfers.unlink(list, ListKind::Owner, index)
+        });
         let transfer = self.transfers.remove(index);
-        if self.transfers.take_pages().is_some() {
-            M::unreserve(core::mem::take(&mut self.table_bytes));
+
+        self.transfers.trim(index);
+        self.transfers.take_pages();
+        let pages = self.transfers.capacity() as usize / PAGE_OF_TRANSFERS;
+        while self.arena_bytes > pages.saturating_mul(Self::PAGE_BYTES) {
+            self.arena_bytes.lower(Self::PAGE_BYTES);
+            M::unreserve(Self::PAGE_BYTES);
         }
         transfer
     }
 
+    /// Changes the list of an agent's transfers, which exists while it has any. For its first,
+    /// there must be room in `agents`.
+    fn edit_transfers_of(
+        &mut self,
+        agent: u32,
+        edit: impl FnOnce(&mut Arena<Transfer<M, H>, H, PAGE_OF_TRANSFERS>, &mut List),
+    ) {
+        let known = self.agents.find(agent, |_| true);
+        let entry = sure!(known.or_else(|| self.agents.insert(List::EMPTY).ok()));
+        self.agents.set_key(entry, agent);
+        let list = sure!(self.agents.get_mut(entry));
+        edit(&mut self.transfers, list);
+        if list.is_empty() {
+            self.agents.remove(entry);
+            self.agents.trim(entry);
+        }
+    }
+
     /// Takes an unfinished transfer out of its list and its budgets.
-    fn release(&mut self, index: u32) -> Option<()> {
+    fn release(&mut self, index: u32) {
         (self.transfers).unlink(&mut self.unfinished, ListKind::Queue, index);
-        let transfer = self.transfers.get(index)?;
+        let transfer = sure!(self.transfers.get(index));
         let held = Usage {
             transfers: 1,
             bytes: transfer.bytes,
@@ -488,12 +536,11 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
         self.budgets.refund::<M>(account, held);
         let by_progress = &mut self.budgets.of(account).by_progress;
         self.transfers.unlink(by_progress, ListKind::Timer, index);
-        Some(())
     }
 }
 
 impl<M: Message, H: Heap> Drop for Reassembler<M, H> {
     fn drop(&mut self) {
-        M::unreserve(self.budgets.bytes().wrapping_add(self.table_bytes));
+        M::unreserve(self.budgets.bytes().wrapping_add(self.arena_bytes));
     }
 }

@@ -11,7 +11,7 @@
 //! A transfer that has lost nothing sends neither.
 
 use super::code;
-use crate::Millis;
+use crate::{invariant::Tally, sure, Millis};
 
 /// The first wait before a probe. It doubles while probes go unanswered.
 const FIRST_PROBE: u16 = 4;
@@ -79,6 +79,11 @@ impl Sender {
         self.window
     }
 
+    /// How many segments the window lets be unacknowledged.
+    pub fn allowed(&self) -> u32 {
+        sure!(self.window.min(self.count).checked_sub(self.acked))
+    }
+
     /// Whether every segment is acknowledged.
     #[inline]
     pub fn is_complete(&self) -> bool {
@@ -97,7 +102,7 @@ impl Sender {
         if core::mem::take(&mut self.owes_repair) {
             self.acked.checked_add(1)
         } else if self.sent < self.window.min(self.count) {
-            self.sent = self.sent.saturating_add(1);
+            self.sent.raise(1);
             Some(self.sent)
         } else {
             core::mem::take(&mut self.owes_probe).then_some(self.acked)

@@ -5,6 +5,7 @@
 use super::{budget::Account, flag, message_len, Control, Message, MAX_PAYLOAD};
 use crate::{
     address::{Peer, Source},
+    invariant::Tally,
     stats::Reason,
     store::{hash, Heap},
     wire::{class, Header},
@@ -109,7 +110,7 @@ impl<M: Message, H: Heap> Transfer<M, H> {
     pub(super) fn extend(&mut self, segment: M) -> bool {
         let mut next = Some(segment);
         while let Some(segment) = next {
-            self.received = self.received.saturating_add(1);
+            self.received.raise(1);
             let is_last = segment.mad().rmpp.flags & flag::LAST != 0;
             let len = is_last.then(|| message_len(segment.mad(), segment.mad_size()));
             match &mut self.message {
@@ -121,7 +122,7 @@ impl<M: Message, H: Heap> Transfer<M, H> {
                 return true;
             }
             next = (self.early_slot(self.received.saturating_add(1))).and_then(Option::take);
-            self.early_count = self.early_count.saturating_sub(next.is_some().into());
+            self.early_count.lower(next.is_some().into());
         }
         false
     }

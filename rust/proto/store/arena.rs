@@ -3,10 +3,14 @@
 //! An arena with a hash index.
 
 use super::{
-    list::{Link, NONE},
-    pages::Pages,
+    list::Link,
+    pages::{locate, Pages, BUCKETS},
     Heap, List, ListKind, NoMemory, Spare,
 };
+use crate::{invariant::Tally, sure};
+
+/// How many pages one call of [`Arena::shrink`] looks at.
+const SHRINK_BATCH: usize = 8;
 
 /// Names an entry. Unlike its index, a handle does not go on to name the slot's next entry.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -41,57 +45,55 @@ impl Handle {
     }
 }
 
-/// The room for one entry, with `L` lanes, and for one hash bucket.
-pub struct ArenaSlot<T, const L: usize = 3> {
-    value: Option<T>,
+/// The room for one entry.
+pub struct ArenaSlot<T> {
+    pub(super) value: Option<T>,
     generation: u32,
-    /// The entry's key; or, while the slot is free, the next free one.
     key: u32,
-    bucket: List,
-    links: [Link; L],
+    pub(super) links: [Link; ListKind::COUNT],
 }
 
-impl<T, const L: usize> Default for ArenaSlot<T, L> {
+impl<T> Default for ArenaSlot<T> {
     fn default() -> Self {
         Self {
             value: None,
             generation: 0,
-            key: NONE,
-            bucket: List::EMPTY,
-            links: [Link::UNLINKED; L],
+            key: 0,
+            links: [Link::UNLINKED; ListKind::COUNT],
         }
     }
 }
 
-/// Entries in pages of `N` slots, found by index, by [`Handle`] or by hash.
-/// Finding one is quickest if `N` is a power of two. Without timers, two lanes are enough.
+/// Entries in pages of `N` slots, found by index, by [`Handle`] or by key.
 ///
-/// The index is a linear hash table with a bucket in every slot. Each new page splits as many
-/// buckets as it brings, so there is never a pause to rehash.
-pub struct Arena<T, H: Heap, const N: usize, const L: usize = 3> {
-    slots: Pages<ArenaSlot<T, L>, H, N>,
-    free: u32,
+/// The index is a linear hash table. It grows with the pages, a few buckets at a time, so there is
+/// never a pause to rehash. A bucket holds each key once, so many entries with one key slow down no
+/// other key.
+pub struct Arena<T, H: Heap, const N: usize> {
+    pub(super) pages: Pages<ArenaSlot<T>, H, N>,
+    /// The slot that was freed last is used first, so that the pages of a burst stay empty.
+    free: List,
     len: u32,
     generation: u32,
-    /// The smallest run of low bits that covers every bucket number.
-    mask: u32,
+    /// The shelves that [`Self::shrink`] has yet to look at.
+    unswept: u32,
 }
 
-impl<T, H: Heap, const N: usize, const L: usize> Default for Arena<T, H, N, L> {
+impl<T, H: Heap, const N: usize> Default for Arena<T, H, N> {
     fn default() -> Self {
         Self::new()
     }
 }
 
-impl<T, H: Heap, const N: usize, const L: usize> Arena<T, H, N, L> {
-    /// Makes a table without room.
+impl<T, H: Heap, const N: usize> Arena<T, H, N> {
+    /// Makes an arena without room.
     pub const fn new() -> Self {
         Self {
-            slots: Pages::new(),
-            free: NONE,
+            pages: Pages::new(),
+            free: List::EMPTY,
             len: 0,
             generation: 0,
-            mask: 0,
+            unswept: 0,
         }
     }
 
@@ -107,121 +109,126 @@ impl<T, H: Heap, const N: usize, const L: usize> Arena<T, H, N, L> {
         self.len == 0
     }
 
-    /// The number of slots. Every index is below it.
+    /// How many entries there is room for.
     #[inline]
     pub fn capacity(&self) -> u32 {
-        self.slots.len()
+        self.pages.capacity
+    }
+
+    /// One more than the largest index.
+    pub fn slots(&self) -> u32 {
+        Self::first_slot(self.pages.shelves)
     }
 
     /// Whether [`Self::insert`] would succeed.
     #[inline]
     pub fn has_room(&self) -> bool {
-        self.free != NONE
+        !self.free.is_empty()
     }
 
     /// Makes sure of room for one more entry.
-    #[inline]
     pub fn reserve(&mut self, heap: &H) -> Result<(), NoMemory> {
         match self.has_room() {
             true => Ok(()),
-            false => self.grow_from(heap),
+            false => self.grow(Spare::after(heap, self.capacity())?),
         }
-    }
-
-    #[cold]
-    fn grow_from(&mut self, heap: &H) -> Result<(), NoMemory> {
-        self.grow(Spare::after(heap, self.capacity())?)
     }
 
     /// Adds `N` slots.
-    #[cold]
-    pub fn grow(&mut self, spare: Spare<ArenaSlot<T, L>, H, N>) -> Result<(), NoMemory> {
-        let old = self.capacity();
-        let page = self.slots.grow(spare)?;
-        let last = old.saturating_add(const { N as u32 - 1 });
-        for (slot, index) in page.iter_mut().rev().zip((0..=last).rev()) {
-            slot.key = core::mem::replace(&mut self.free, index);
+    pub fn grow(&mut self, spare: Spare<ArenaSlot<T>, H, N>) -> Result<(), NoMemory> {
+        let old_buckets = self.buckets();
+        let shelf = self.pages.add(spare)?;
+        for index in (Self::first_slot(shelf)..).take(N) {
+            self.edit_free(|arena, free| arena.push_back(free, ListKind::Chain, index));
         }
-        self.mask = u32::MAX.checked_shr(last.leading_zeros()).unwrap_or(0);
-        for bucket in (old..=last).filter(|_| old != 0) {
-            self.split(bucket);
+        if old_buckets != 0 {
+            (old_buckets..self.buckets()).for_each(|bucket| self.split(bucket));
         }
         Ok(())
     }
 
-    /// Gives up the pages of an empty table, to be freed when the caller likes.
+    /// Frees the page of slot `index` if it is empty, and as much room again is left.
+    pub fn trim(&mut self, index: u32) {
+        let keep = self.len.saturating_add(N as u32);
+        self.free_page(locate::<N>(index).0, keep);
+    }
+
+    /// Frees some empty pages, but keeps a capacity of `keep`. Tells whether to call it again.
+    pub fn shrink(&mut self, keep: u32) -> bool {
+        if self.unswept == 0 {
+            self.unswept = self.pages.shelves;
+        }
+        for shelf in (0..self.unswept).rev().take(SHRINK_BATCH) {
+            self.free_page(shelf, keep);
+            self.unswept = shelf;
+        }
+        self.unswept != 0
+    }
+
+    /// Gives up the pages of an empty arena, to be freed when the caller likes.
     pub fn take_pages(&mut self) -> Option<Self> {
-        let empty = Self {
-            generation: self.generation,
+        let generation = self.generation;
+        let empty = || Self {
+            generation,
             ..Self::new()
         };
-        self.is_empty().then(|| core::mem::replace(self, empty))
+        self.is_empty().then(|| core::mem::replace(self, empty()))
     }
 
     /// Stores `value`, and gives its index; or gives it back if there is no room.
-    #[inline(always)]
+    #[inline]
     pub fn insert(&mut self, value: T) -> Result<u32, T> {
-        self.insert_with(value, |value| value).map(Handle::index)
-    }
-
-    /// Builds an entry from `part` right in its slot; or gives `part` back if there is no room.
-    #[inline(always)]
-    pub fn insert_with<P>(&mut self, part: P, build: impl FnOnce(P) -> T) -> Result<Handle, P> {
-        let index = self.free;
-        let Some(slot) = self.slots.get_mut(index) else {
-            return Err(part);
+        let Some(index) = self.edit_free(|arena, free| arena.pop_front(free, ListKind::Chain))
+        else {
+            return Err(value);
         };
-        // A free slot holds nothing, so there is nothing to drop.
-        core::mem::forget(slot.value.replace(build(part)));
-        let generation = self.generation.wrapping_add(1).max(1);
-        (self.generation, slot.generation) = (generation, generation);
-        self.free = slot.key;
-        self.len = self.len.wrapping_add(1);
-        Ok(Handle { index, generation })
+        let slot = sure!(self.pages.get_mut(index), Err(value));
+        self.generation = self.generation.wrapping_add(1).max(1);
+        (slot.value, slot.generation) = (Some(value), self.generation);
+        self.len.raise(1);
+        Ok(index)
     }
 
     /// Takes an entry out. It must have left the caller's lists.
-    #[inline(always)]
+    #[inline]
     pub fn remove(&mut self, index: u32) -> Option<T> {
+        self.get(index)?;
         self.clear_key(index);
-        let slot = self.slots.get_mut(index)?;
-        slot.value.as_ref()?;
-        slot.generation = 0;
-        slot.key = core::mem::replace(&mut self.free, index);
-        self.len = self.len.wrapping_sub(1);
-        slot.value.take()
+        self.edit_free(|arena, free| arena.push_front(free, ListKind::Chain, index));
+        self.len.lower(1);
+        self.pages.get_mut(index)?.value.take()
     }
 
     /// The entry at `index`.
-    #[inline(always)]
+    #[inline]
     pub fn get(&self, index: u32) -> Option<&T> {
-        self.slots.get(index)?.value.as_ref()
+        self.pages.get(index)?.value.as_ref()
     }
 
     /// The entry at `index`.
-    #[inline(always)]
+    #[inline]
     pub fn get_mut(&mut self, index: u32) -> Option<&mut T> {
-        self.slots.get_mut(index)?.value.as_mut()
+        self.pages.get_mut(index)?.value.as_mut()
     }
 
     /// The handle of the entry at `index`.
     #[inline]
     pub fn handle(&self, index: u32) -> Handle {
-        let generation = self.slots.get(index).map_or(0, |slot| slot.generation);
+        let generation = sure!(self.pages.get(index)).generation;
         Handle { index, generation }
     }
 
     /// The entry that `handle` names, if it is still there.
-    #[inline(always)]
+    #[inline]
     pub fn resolve(&self, handle: Handle) -> Option<&T> {
-        let slot = self.slots.get(handle.index)?;
+        let slot = self.pages.get(handle.index)?;
         (slot.value.as_ref()).filter(|_| slot.generation == handle.generation)
     }
 
     /// The entry that `handle` names, if it is still there.
-    #[inline(always)]
+    #[inline]
     pub fn resolve_mut(&mut self, handle: Handle) -> Option<&mut T> {
-        let slot = self.slots.get_mut(handle.index)?;
+        let slot = self.pages.get_mut(handle.index)?;
         (slot.value.as_mut()).filter(|_| slot.generation == handle.generation)
     }
 
@@ -232,121 +239,126 @@ impl<T, H: Heap, const N: usize, const L: usize> Arena<T, H, N, L> {
     }
 
     /// Lets [`Self::find`] find the entry under `key`, unless it has a key already.
-    #[inline(always)]
-    pub fn set_key(&mut self, index: u32, key: u32) -> Option<()> {
-        let slot = self.slots.get_mut(index)?;
-        let link = slot.links.first_mut().filter(|link| !link.is_linked())?;
-        (slot.key, *link) = (key, Link::ALONE);
-        // Most chains have one entry, which is then linked already.
-        match self.bucket_mut(key)? {
-            bucket if bucket.is_empty() => *bucket = List::of(index),
-            &mut bucket => self.lengthen_chain(bucket, key, index)?,
+    pub fn set_key(&mut self, index: u32, key: u32) {
+        if sure!(self.link_mut(index, ListKind::Twins)).is_linked() {
+            return;
         }
-        Some(())
-    }
-
-    #[inline(never)]
-    fn lengthen_chain(&mut self, mut chain: List, key: u32, index: u32) -> Option<()> {
-        self.push_back(&mut chain, ListKind::Chain, index);
-        *self.bucket_mut(key)? = chain;
-        Some(())
-    }
-
-    /// Takes the entry out of the index.
-    #[inline(always)]
-    pub fn clear_key(&mut self, index: u32) -> Option<()> {
-        let slot = self.slots.get_mut(index)?;
-        let link = slot.links.first_mut().filter(|link| link.is_linked())?;
-        let (link, key) = (core::mem::replace(link, Link::UNLINKED), slot.key);
-        match self.bucket_mut(key)? {
-            &mut bucket if bucket.has_several() => self.shorten_chain(bucket, key, index, link)?,
-            bucket => *bucket = List::EMPTY,
+        sure!(self.pages.get_mut(index)).key = key;
+        let mut twins = self.twins(key);
+        if twins.is_empty() {
+            self.edit_bucket(key, |arena, chain| {
+                arena.push_back(chain, ListKind::Chain, index)
+            });
         }
-        Some(())
+        self.push_back(&mut twins, ListKind::Twins, index);
     }
 
-    #[inline(never)]
-    fn shorten_chain(&mut self, mut chain: List, key: u32, index: u32, link: Link) -> Option<()> {
-        self.close_gap(&mut chain, ListKind::Chain, index, link);
-        *self.bucket_mut(key)? = chain;
-        Some(())
+    /// Takes the entry out of the index, if it is there.
+    pub fn clear_key(&mut self, index: u32) {
+        let slot = sure!(self.pages.get(index));
+        let (key, [chain, twins, ..]) = (slot.key, slot.links);
+        if !twins.is_linked() {
+            return;
+        }
+        let mut twins = List(index);
+        self.unlink(&mut twins, ListKind::Twins, index);
+        if chain.is_linked() {
+            self.edit_bucket(key, |arena, chain| {
+                arena.unlink(chain, ListKind::Chain, index);
+                if let Some(heir) = twins.front() {
+                    arena.push_back(chain, ListKind::Chain, heir);
+                }
+            });
+        }
     }
 
-    /// The entries that may have `key`, oldest first.
-    #[inline(always)]
+    /// The entries that have `key`, oldest first.
+    #[inline]
     pub fn candidates(&self, key: u32) -> impl Iterator<Item = (u32, &T)> {
-        let bucket = self.slots.get(self.bucket_of(key));
-        self.entries(
-            bucket.map_or(List::EMPTY, |slot| slot.bucket),
-            ListKind::Chain,
-        )
+        self.entries(self.twins(key), ListKind::Twins)
     }
 
     /// The index of the oldest entry under `key` that `matches`.
-    #[inline(always)]
+    #[inline]
     pub fn find(&self, key: u32, mut matches: impl FnMut(&T) -> bool) -> Option<u32> {
-        let mut index = self.slots.get(self.bucket_of(key))?.bucket.front()?;
-        loop {
-            let slot = self.slots.get(index)?;
-            if slot.key == key && matches(slot.value.as_ref()?) {
-                return Some(index);
+        let found = self.candidates(key).find(|(_, value)| matches(value));
+        found.map(|(index, _)| index)
+    }
+
+    /// The list of the entries that have `key`.
+    #[inline]
+    fn twins(&self, key: u32) -> List {
+        let chain = sure!(self.pages.bucket(self.bucket_of(key)));
+        let mut cursor = chain.front();
+        while let Some(index) = cursor {
+            let slot = sure!(self.pages.get(index));
+            if slot.key == key {
+                return List(index);
             }
-            index = Some(slot.links.first()?.next).filter(|&next| next != NONE)?;
+            let [link, ..] = slot.links;
+            cursor = Some(link.next).filter(|&next| next != chain.0);
         }
+        List::EMPTY
     }
 
-    #[inline(always)]
+    // There are at most 2^15 shelves, so neither product wraps.
+    fn first_slot(shelf: u32) -> u32 {
+        shelf.wrapping_mul(N as u32)
+    }
+
+    #[inline]
+    fn buckets(&self) -> u32 {
+        self.pages.shelves.wrapping_mul(BUCKETS)
+    }
+
+    /// As many low bits of the key as number a bucket that exists.
+    #[inline]
     fn bucket_of(&self, key: u32) -> u32 {
-        match key & self.mask {
-            bucket if bucket < self.capacity() => bucket,
-            bucket => bucket & (self.mask >> 1),
+        let mask = u32::MAX.checked_shr(self.buckets().leading_zeros());
+        match mask.map(|mask| (key & mask, key & (mask >> 1))) {
+            Some((long, _)) if long < self.buckets() => long,
+            Some((_, short)) => short,
+            None => 0,
         }
-    }
-
-    #[inline(always)]
-    fn bucket_mut(&mut self, key: u32) -> Option<&mut List> {
-        Some(&mut self.slots.get_mut(self.bucket_of(key))?.bucket)
     }
 
     /// Fills a new bucket from the one that has had its entries: its number less the top bit.
-    fn split(&mut self, new: u32) -> Option<()> {
-        let old = new ^ 0x8000_0000u32.wrapping_shr(new.leading_zeros());
-        let mut index = self.slots.get(old)?.bucket.front()?;
-        let mask = u32::MAX.wrapping_shr(new.leading_zeros());
-        let [mut kept, mut moved] = [List::EMPTY; 2];
-        while index != NONE {
-            let slot = self.slots.get_mut(index)?;
-            let list = if slot.key & mask == new {
-                &mut moved
-            } else {
-                &mut kept
-            };
-            let previous = list.extend(index);
-            let link = Link {
-                previous,
-                next: NONE,
-            };
-            let next = core::mem::replace(slot.links.first_mut()?, link).next;
-            if previous != NONE {
-                self.link_mut(previous, ListKind::Chain)?.next = index;
+    fn split(&mut self, new: u32) {
+        let old = new ^ 1u32.wrapping_shl(sure!(new.checked_ilog2()));
+        let mut chain = sure!(self.pages.bucket(old));
+        self.pages.set_bucket(old, List::EMPTY);
+        while let Some(index) = self.pop_front(&mut chain, ListKind::Chain) {
+            let key = sure!(self.pages.get(index)).key;
+            self.edit_bucket(key, |arena, chain| {
+                arena.push_back(chain, ListKind::Chain, index)
+            });
+        }
+    }
+
+    fn free_page(&mut self, shelf: u32, keep: u32) {
+        let is_empty = |page: &[ArenaSlot<T>; N]| page.iter().all(|slot| slot.value.is_none());
+        let is_surplus = self.capacity() >= keep.saturating_add(N as u32);
+        if is_surplus && self.pages.page(shelf).is_some_and(is_empty) {
+            for index in (Self::first_slot(shelf)..).take(N) {
+                self.edit_free(|arena, free| arena.unlink(free, ListKind::Chain, index));
             }
-            index = next;
+            self.pages.free(shelf);
         }
-        if !moved.is_empty() {
-            self.slots.get_mut(old)?.bucket = kept;
-            self.slots.get_mut(new)?.bucket = moved;
-        }
-        Some(())
     }
 
-    #[inline(always)]
-    pub(super) fn link_mut(&mut self, index: u32, lane: ListKind) -> Option<&mut Link> {
-        self.slots.get_mut(index)?.links.get_mut(lane as usize)
+    #[inline]
+    fn edit_bucket(&mut self, key: u32, edit: impl FnOnce(&mut Self, &mut List)) {
+        let bucket = self.bucket_of(key);
+        let mut chain = sure!(self.pages.bucket(bucket));
+        edit(self, &mut chain);
+        self.pages.set_bucket(bucket, chain);
     }
 
-    #[inline(always)]
-    pub(super) fn linked(&self, index: u32, lane: ListKind) -> Option<(&T, &Link)> {
-        let slot = self.slots.get(index)?;
-        Some((slot.value.as_ref()?, slot.links.get(lane as usize)?))
+    #[inline]
+    fn edit_free<R>(&mut self, edit: impl FnOnce(&mut Self, &mut List) -> R) -> R {
+        let mut free = self.free;
+        let result = edit(self, &mut free);
+        self.free = free;
+        result
     }
 }

@@ -1,39 +1,63 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! An array that grows a page at a time and never moves its entries.
+//! An array that grows and shrinks a page at a time, and never moves its entries.
 
-use super::{Heap, NoMemory};
+use super::{list::NONE, Heap, List, NoMemory};
+use crate::{invariant::Tally, sure};
 use core::num::NonZero;
 
-const NEAR_PAGES: usize = 16;
-const GROUPS: usize = 128;
-const PAGES_PER_GROUP: usize = 256;
+/// The hash buckets on each shelf.
+pub(super) const BUCKETS: u32 = 8;
+const NEAR_SHELVES: usize = 8;
+const SHELVES_PER_GROUP: usize = 64;
+const GROUPS: usize = 512;
 
-type Page<T, H, const N: usize> = <H as Heap>::Box<[T; N]>;
-type Group<T, H, const N: usize> = <H as Heap>::Box<[Option<Page<T, H, N>>; PAGES_PER_GROUP]>;
+/// The place of one page. Its buckets stay when the page is freed.
+struct Shelf<T, H: Heap, const N: usize> {
+    page: Option<H::Box<[T; N]>>,
+    /// While it has no page, the next shelf that has none.
+    next_vacant: u32,
+    buckets: [List; BUCKETS as usize],
+}
+
+impl<T, H: Heap, const N: usize> Shelf<T, H, N> {
+    const VACANT: Self = Self {
+        page: None,
+        next_vacant: NONE,
+        buckets: [List::EMPTY; BUCKETS as usize],
+    };
+}
+
+impl<T, H: Heap, const N: usize> Default for Shelf<T, H, N> {
+    fn default() -> Self {
+        Self::VACANT
+    }
+}
+
+type Group<T, H, const N: usize> = <H as Heap>::Box<[Shelf<T, H, N>; SHELVES_PER_GROUP]>;
 type Directory<T, H, const N: usize> = <H as Heap>::Box<[Option<Group<T, H, N>>; GROUPS]>;
 
 /// The memory for one step of growth, allocated while no lock is held.
 pub struct Spare<T, H: Heap, const N: usize> {
-    page: Page<T, H, N>,
+    page: H::Box<[T; N]>,
     group: Option<Group<T, H, N>>,
     directory: Option<Directory<T, H, N>>,
 }
 
 impl<T: Default, H: Heap, const N: usize> Spare<T, H, N> {
-    /// Allocates what an array of any size may need.
+    /// Allocates what an arena of any size may need.
     pub fn new(heap: &H) -> Result<Self, NoMemory> {
-        Self::for_page(heap, NEAR_PAGES)
+        Self::for_shelf(heap, NEAR_SHELVES)
     }
 
-    /// Allocates only what an array of `len` entries needs.
-    pub fn after(heap: &H, len: u32) -> Result<Self, NoMemory> {
-        Self::for_page(heap, split::<N>(len).0)
+    /// Allocates only what an arena with this capacity may need.
+    pub fn after(heap: &H, capacity: u32) -> Result<Self, NoMemory> {
+        Self::for_shelf(heap, locate::<N>(capacity).0 as usize)
     }
 
-    fn for_page(heap: &H, page: usize) -> Result<Self, NoMemory> {
-        let is_first = page == NEAR_PAGES;
-        let starts_group = is_first || (page > NEAR_PAGES && page % PAGES_PER_GROUP == 0);
+    fn for_shelf(heap: &H, shelf: usize) -> Result<Self, NoMemory> {
+        let is_first = shelf == NEAR_SHELVES;
+        let starts_group = is_first || (shelf > NEAR_SHELVES && shelf % SHELVES_PER_GROUP == 0);
         Ok(Self {
             page: heap.array()?,
             group: starts_group.then(|| heap.array()).transpose()?,
@@ -42,85 +66,111 @@ impl<T: Default, H: Heap, const N: usize> Spare<T, H, N> {
     }
 }
 
-/// The page and entry numbers of `index`.
-#[inline(always)]
-fn split<const N: usize>(index: u32) -> (usize, usize) {
-    let size = NonZero::new(N as u32).unwrap_or(NonZero::<u32>::MIN);
-    ((index / size) as usize, (index % size) as usize)
+/// The shelf of entry `index`, and its place in the page.
+#[inline]
+pub(super) fn locate<const N: usize>(index: u32) -> (u32, usize) {
+    let size = const { NonZero::new(N as u32).unwrap() };
+    (index / size, (index % size) as usize)
 }
 
-/// Pages of `N` entries. No allocation is larger than one of them, or than a group of pointers.
+/// Pages of `N` entries, on numbered shelves. No allocation is larger than a page or than 4 KiB.
 pub(super) struct Pages<T, H: Heap, const N: usize> {
-    /// Most arrays never outgrow these, which are reached in one step.
-    near: [Option<Page<T, H, N>>; NEAR_PAGES],
+    /// Most arrays never outgrow these, and so need no directory.
+    near: [Shelf<T, H, N>; NEAR_SHELVES],
     far: Option<Directory<T, H, N>>,
-    len: u32,
+    /// The shelves that are or have been in use.
+    pub(super) shelves: u32,
+    /// The entries in all pages.
+    pub(super) capacity: u32,
+    first_vacant: u32,
 }
 
 impl<T, H: Heap, const N: usize> Pages<T, H, N> {
     pub(super) const fn new() -> Self {
         Self {
-            near: [const { None }; NEAR_PAGES],
+            near: [const { Shelf::VACANT }; NEAR_SHELVES],
             far: None,
-            len: 0,
+            shelves: 0,
+            capacity: 0,
+            first_vacant: NONE,
         }
-    }
-
-    #[inline]
-    pub(super) fn len(&self) -> u32 {
-        self.len
     }
 
     #[inline(always)]
     pub(super) fn get(&self, index: u32) -> Option<&T> {
-        let (page, entry) = split::<N>(index);
-        match self.near.get(page) {
-            Some(near) => near.as_ref()?.get(entry),
-            None => {
-                unlikely();
-                let group = self.far.as_ref()?.get(page / PAGES_PER_GROUP)?.as_ref()?;
-                group.get(page % PAGES_PER_GROUP)?.as_ref()?.get(entry)
-            }
-        }
+        let (shelf, place) = locate::<N>(index);
+        self.shelf(shelf)?.page.as_ref()?.get(place)
     }
 
     #[inline(always)]
     pub(super) fn get_mut(&mut self, index: u32) -> Option<&mut T> {
-        let (page, entry) = split::<N>(index);
-        match self.near.get_mut(page) {
-            Some(near) => near.as_mut()?.get_mut(entry),
-            None => {
-                unlikely();
-                let group = self.far.as_mut()?.get_mut(page / PAGES_PER_GROUP)?;
-                let page = group.as_mut()?.get_mut(page % PAGES_PER_GROUP)?;
-                page.as_mut()?.get_mut(entry)
-            }
+        let (shelf, place) = locate::<N>(index);
+        self.shelf_mut(shelf)?.page.as_mut()?.get_mut(place)
+    }
+
+    pub(super) fn page(&self, shelf: u32) -> Option<&[T; N]> {
+        self.shelf(shelf)?.page.as_deref()
+    }
+
+    #[inline]
+    pub(super) fn bucket(&self, number: u32) -> Option<List> {
+        let buckets = &self.shelf(number / BUCKETS)?.buckets;
+        buckets.get((number % BUCKETS) as usize).copied()
+    }
+
+    #[inline]
+    pub(super) fn set_bucket(&mut self, number: u32, list: List) {
+        let buckets = &mut sure!(self.shelf_mut(number / BUCKETS)).buckets;
+        *sure!(buckets.get_mut((number % BUCKETS) as usize)) = list;
+    }
+
+    /// Puts a page on a vacant shelf, or else on a new one, and gives the shelf's number.
+    ///
+    /// Fails if the spare was made for another capacity, and lacks a part.
+    pub(super) fn add(&mut self, spare: Spare<T, H, N>) -> Result<u32, NoMemory> {
+        let number = self.first_vacant.min(self.shelves);
+        if number as usize >= NEAR_SHELVES {
+            self.far = self.far.take().or(spare.directory);
+            let far = self.far.as_mut().ok_or(NoMemory)?;
+            let group = (far.get_mut(number as usize / SHELVES_PER_GROUP)).ok_or(NoMemory)?;
+            *group = group.take().or(spare.group);
+        }
+        let shelf = self.shelf_mut(number).ok_or(NoMemory)?;
+        shelf.page = Some(spare.page);
+        self.first_vacant = shelf.next_vacant;
+        self.shelves.raise((number == self.shelves).into());
+        self.capacity.raise(N as u32);
+        Ok(number)
+    }
+
+    /// Frees the page on a shelf, and with the last page all else.
+    pub(super) fn free(&mut self, number: u32) {
+        let next_vacant = core::mem::replace(&mut self.first_vacant, number);
+        let shelf = sure!(self.shelf_mut(number));
+        (shelf.page, shelf.next_vacant) = (None, next_vacant);
+        self.capacity.lower(N as u32);
+        if self.capacity == 0 {
+            *self = Self::new();
         }
     }
 
-    /// Adds `N` entries, and gives them. Fails if the spare was made for another length, and lacks a part.
-    pub(super) fn grow(&mut self, spare: Spare<T, H, N>) -> Result<&mut [T; N], NoMemory> {
-        let (page, _) = split::<N>(self.len);
-        let place = match self.near.get_mut(page) {
-            Some(near) => near,
-            None => {
-                let far = fill(&mut self.far, spare.directory)?;
-                let group = far.get_mut(page / PAGES_PER_GROUP).ok_or(NoMemory)?;
-                let group = fill(group, spare.group)?;
-                group.get_mut(page % PAGES_PER_GROUP).ok_or(NoMemory)?
-            }
-        };
-        self.len = self.len.saturating_add(N as u32);
-        Ok(place.insert(spare.page))
+    #[inline(always)]
+    fn shelf(&self, number: u32) -> Option<&Shelf<T, H, N>> {
+        let number = number as usize;
+        if number < NEAR_SHELVES {
+            return self.near.get(number);
+        }
+        let group = self.far.as_ref()?.get(number / SHELVES_PER_GROUP)?;
+        group.as_ref()?.get(number % SHELVES_PER_GROUP)
+    }
+
+    #[inline(always)]
+    fn shelf_mut(&mut self, number: u32) -> Option<&mut Shelf<T, H, N>> {
+        let number = number as usize;
+        if number < NEAR_SHELVES {
+            return self.near.get_mut(number);
+        }
+        let group = self.far.as_mut()?.get_mut(number / SHELVES_PER_GROUP)?;
+        group.as_mut()?.get_mut(number % SHELVES_PER_GROUP)
     }
 }
-
-fn fill<T>(place: &mut Option<T>, spare: Option<T>) -> Result<&mut T, NoMemory> {
-    *place = place.take().or(spare);
-    place.as_mut().ok_or(NoMemory)
-}
-
-/// Moves the branch that calls it out of the straight path.
-#[cold]
-#[inline(always)]
-fn unlikely() {}

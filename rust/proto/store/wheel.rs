@@ -3,7 +3,7 @@
 //! A hierarchical timer wheel: setting and cancelling cost the same however many timers run.
 
 use super::{Arena, Heap, List, ListKind, NoMemory};
-use crate::Millis;
+use crate::{sure, Millis};
 
 /// Each level divides one bucket of the level above into 64.
 const BITS: u32 = 6;
@@ -47,7 +47,7 @@ impl Default for Level {
     }
 }
 
-/// The timers of the entries of one table.
+/// The timers of the entries of one arena.
 ///
 /// A timer is filed by the highest bits in which its time differs from `elapsed`, and moves down
 /// when `elapsed` reaches its bucket. That happens one timer per [`Self::step`].
@@ -75,53 +75,45 @@ impl<H: Heap> Wheel<H> {
     }
 
     /// Starts or restarts the timer of entry `index`.
-    #[inline]
     pub fn set<T: Timed, const N: usize>(
         &mut self,
-        table: &mut Arena<T, H, N>,
+        arena: &mut Arena<T, H, N>,
         index: u32,
         at: Millis,
-    ) -> Option<()> {
-        self.cancel(table, index);
+    ) {
+        self.cancel(arena, index);
         let at = at.max(self.elapsed).min(HORIZON);
         let level = ((at ^ self.elapsed) | 1).ilog2() / BITS;
         let bucket = at.wrapping_shr(level.wrapping_mul(BITS)) as u8 % (1 << BITS);
-        let Level { occupied, buckets } = self.levels.get_mut(level as usize)?;
-        *table.get_mut(index)?.timer() = Timer {
+        let Level { occupied, buckets } = sure!(self.levels.get_mut(level as usize));
+        *sure!(arena.get_mut(index)).timer() = Timer {
             at,
             place: Some((level as u8, bucket)),
         };
         *occupied |= 1u64.wrapping_shl(bucket.into());
-        table.push_back(
-            buckets.get_mut(usize::from(bucket))?,
-            ListKind::Timer,
-            index,
-        );
+        let list = sure!(buckets.get_mut(usize::from(bucket)));
+        arena.push_back(list, ListKind::Timer, index);
         self.earliest = Some(self.earliest.map_or(at, |earliest| earliest.min(at)));
-        Some(())
     }
 
     /// Stops the timer of entry `index`, if it runs.
-    #[inline(always)]
-    pub fn cancel<T: Timed, const N: usize>(
-        &mut self,
-        table: &mut Arena<T, H, N>,
-        index: u32,
-    ) -> Option<()> {
-        let (level, bucket) = table.get_mut(index)?.timer().place.take()?;
-        let Level { occupied, buckets } = self.levels.get_mut(usize::from(level))?;
-        let list = buckets.get_mut(usize::from(bucket))?;
-        table.unlink(list, ListKind::Timer, index);
+    #[inline]
+    pub fn cancel<T: Timed, const N: usize>(&mut self, arena: &mut Arena<T, H, N>, index: u32) {
+        let Some((level, bucket)) = sure!(arena.get_mut(index)).timer().place.take() else {
+            return;
+        };
+        let Level { occupied, buckets } = sure!(self.levels.get_mut(usize::from(level)));
+        let list = sure!(buckets.get_mut(usize::from(bucket)));
+        arena.unlink(list, ListKind::Timer, index);
         if list.is_empty() {
             *occupied &= !1u64.wrapping_shl(bucket.into());
         }
-        Some(())
     }
 
     /// Does a constant amount of work towards `now`, and gives the entry that expired, if one did.
     pub fn step<T: Timed, const N: usize>(
         &mut self,
-        table: &mut Arena<T, H, N>,
+        arena: &mut Arena<T, H, N>,
         now: Millis,
     ) -> Option<u32> {
         let first = self.first_bucket();
@@ -131,13 +123,13 @@ impl<H: Heap> Wheel<H> {
             return None;
         };
         self.elapsed = self.elapsed.max(start);
-        let index = list.front()?;
-        let at = table.get_mut(index)?.timer().at;
+        let index = sure!(list.front());
+        let at = sure!(arena.get_mut(index)).timer().at;
         if at > self.elapsed {
-            self.set(table, index, at);
+            self.set(arena, index, at);
             return None;
         }
-        self.cancel(table, index);
+        self.cancel(arena, index);
         Some(index)
     }
 

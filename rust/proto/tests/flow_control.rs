@@ -52,6 +52,7 @@ fn a_paused_queue_holds_sends_back() {
     node.post(agent, query(agent, 2).carrying(vec![0; 10]));
     assert!(node.run_until(60_000).is_empty());
     node.engine.set_paused(false);
+    node.engine.pump();
     assert_eq!(numbers(&node.drain()), [1, 2]);
 }
 
@@ -163,6 +164,6 @@ fn f1_a_mass_expiry_is_handled_in_small_batches() {
         assert!(node.done.len() - done <= 65 && node.inbox.len() == pings + 1);
     }
     node.assert_finished();
-    assert!(node.engine.shrink().is_some());
+    while node.engine.shrink(0) {}
     assert_eq!(node.engine.capacity(), 0);
 }

@@ -5,6 +5,7 @@
 
 mod back_off;
 mod datagrams;
+mod destinations;
 mod flow_control;
 mod formats;
 mod loss;
@@ -19,6 +20,7 @@ mod requests;
 mod rmpp_sending;
 mod routing;
 mod sa_model;
+mod scale;
 mod simulation;
 mod smi;
 mod store;

@@ -7,7 +7,7 @@ use mad_proto::{
     notice::{trap, BadInterest, Interest, Notice},
     registration::{Claim, Role},
     sa::{self, InformInfo, NodeRecord, PortInfoRecord, SaHeader},
-    subscription::{Answer, Full, Request, Status, Step, Subscriptions, MAX_PORT_TRAPS},
+    subscription::{Answer, Full, InformRequest, Status, Step, Subscriptions, MAX_PORT_TRAPS},
     wire::{class, method, Mad},
 };
 use zerocopy::IntoBytes;
@@ -32,7 +32,7 @@ fn report(trap: u16, at: usize, details: &[u8]) -> Mad {
 }
 
 #[track_caller]
-fn request(traps: &mut Subscriptions, now: u64) -> Request {
+fn request(traps: &mut Subscriptions, now: u64) -> InformRequest {
     match traps.step(&mut Records::default(), now) {
         Step::Send(request) => request,
         other => panic!("{other:?}"),

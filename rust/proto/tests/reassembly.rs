@@ -206,8 +206,8 @@ fn f10_unregister_forgets_a_half_done_transfer() {
 
 #[test]
 fn a_failed_allocation_stops_the_transfer_and_leaves_nothing() {
-    // One allocation makes the table, and a second holds early segments.
-    for allowed in 0..2 {
+    // Two allocations make the arenas, and a third holds early segments.
+    for allowed in 0..3 {
         let (mut node, post) = (server().0, request(1, 3));
         node.heap.left.set(Some(allowed));
         [1, 3]

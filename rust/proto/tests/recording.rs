@@ -71,9 +71,9 @@ fn a_port_keeps_its_history_and_histograms_in_256_kib() {
     struct Scales(Cell<usize>);
 
     impl Heap for Scales {
-        type Box<T> = Box<T>;
+        type Box<T> = <TestHeap as Heap>::Box<T>;
 
-        fn array<T: Default, const N: usize>(&self) -> Result<Box<[T; N]>, NoMemory> {
+        fn array<T: Default, const N: usize>(&self) -> Result<Self::Box<[T; N]>, NoMemory> {
             self.0
                 .set(self.0.get() + size_of::<[T; N]>().next_power_of_two());
             TestHeap::default().array()

@@ -68,8 +68,9 @@ fn v18_refused_posts_are_ended_a_few_at_a_time() {
         (0..10_000).for_each(|n| _ = node.post(agent, query(agent, n).waiting(timeout_ms, 0)));
         node.engine.wire.refuses = true;
         let mut ended = 0;
+        node.engine.set_paused(false);
         while ended < 10_000 {
-            node.engine.set_paused(false);
+            node.engine.pump();
             let batch = std::iter::from_fn(|| node.engine.next_completion()).count();
             assert!((1..=128).contains(&batch), "{batch} at once");
             ended += batch;

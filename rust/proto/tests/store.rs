@@ -133,10 +133,10 @@ fn timers_expire_in_order_and_never_early_or_late() {
                     wheel.set(&mut table, index, now + span);
                     model.insert(index, now + span);
                 }
-                4 => assert_eq!(
-                    wheel.cancel(&mut table, index),
-                    model.remove(&index).map(drop)
-                ),
+                4 => {
+                    assert_eq!(table.get(index).unwrap().0.deadline(), model.remove(&index));
+                    wheel.cancel(&mut table, index);
+                }
                 _ => now += span / 4,
             }
             // The work is often broken off, as it is between batches.

@@ -122,7 +122,7 @@ impl Host {
         self.node.assert_finished();
         self.node.done.truncate(before);
         let engine = &self.node.engine;
-        assert!((0..engine.agent_capacity()).all(|index| engine.agent_at(index).is_none()));
+        assert!((0..engine.agent_slots()).all(|index| engine.agent_at(index).is_none()));
     }
 }
 

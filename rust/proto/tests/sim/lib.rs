@@ -3,35 +3,15 @@
 //! Nodes that run `mad_proto` on a virtual clock, for its tests and fuzz targets.
 
 pub mod chaos;
+mod heap;
 mod node;
 mod packet;
 
+pub use heap::{TestHeap, HEAP_BYTES, HEAP_VISITS};
 pub use node::{Agent, Delivery, Device, Done, Node, DENIED_PKEY};
 pub use packet::{mad, pattern, Packet, Post, Segments, FOOTPRINT, HOST_MEMORY};
 
-use mad_proto::{
-    registration::Claim,
-    store::{Heap, NoMemory},
-};
-use std::cell::Cell;
-
-/// The process's heap, which can be told to run out.
-#[derive(Default)]
-pub struct TestHeap {
-    /// How many more allocations succeed. `None` is all.
-    pub left: Cell<Option<u32>>,
-}
-
-impl Heap for TestHeap {
-    type Box<T> = Box<T>;
-
-    fn array<T: Default, const N: usize>(&self) -> Result<Box<[T; N]>, NoMemory> {
-        if let Some(left) = self.left.get() {
-            self.left.set(Some(left.checked_sub(1).ok_or(NoMemory)?));
-        }
-        Ok(Box::new(std::array::from_fn(|_| T::default())))
-    }
-}
+use mad_proto::registration::Claim;
 
 /// An owner's claim on `methods` in version 1 of `class`.
 pub fn claim(class: u8, methods: &[u8]) -> Claim {

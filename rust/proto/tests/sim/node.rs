@@ -202,11 +202,8 @@ impl Node {
 
     pub fn unregister(&mut self, agent: Agent) {
         self.engine.close(agent.handle);
-        let mut cursor = Some(0);
-        while let Some(at) = cursor {
-            cursor = self.engine.flush(agent.handle, at);
-        }
-        self.reassembler.forget_agent(agent.id);
+        while self.engine.flush(agent.handle) {}
+        while self.reassembler.forget_agent(agent.id) {}
         self.collect();
     }
 
@@ -244,14 +241,14 @@ impl Node {
     pub fn modify(&mut self, post: Handle, timeout_ms: u32) -> bool {
         let result = self.engine.modify(post, timeout_ms, self.now);
         self.collect();
-        result.is_some()
+        result
     }
 
     /// Lets the device finish its `count` oldest packets.
     pub fn complete(&mut self, count: usize, outcome: Outcome) {
         for _ in 0..count.min(self.engine.wire.pending.len()) {
             let (handle, ..) = self.engine.wire.pending.pop_front().unwrap();
-            self.engine.sent(handle, outcome, self.now).unwrap();
+            self.engine.sent(handle, outcome, self.now);
         }
         self.collect();
     }
@@ -260,7 +257,7 @@ impl Node {
     pub fn give_up_sends(&mut self) {
         while let Some((handle, ..)) = self.engine.wire.pending.pop_front() {
             self.engine.wire.abandoned += 1;
-            self.engine.abandon(handle, self.now).unwrap();
+            self.engine.abandon(handle, self.now);
         }
         while self.engine.has_queued() {
             self.engine.shed(self.now);
