@@ -33,6 +33,9 @@ $(eval $(call crate,rust/rdma/lib.o,rdma,mad_proto rdma_bindings))
 $(eval $(call crate,rust/mad/lib.o,ib_mad,mad_proto rdma_bindings rdma))
 $(eval $(call crate,rust/umad/lib.o,ib_umad,mad_proto rdma_bindings rdma))
 
-ifdef IB_MAD_TESTS
--include $(src)/tests/kernel.mk
+# A module outside this tree needs only the crates, and the CRC of ib_mad_ext, which compiling glue.c gives.
+ifdef IB_MAD_CRATES
+obj-m :=
+always-y += $(rdma-objs) rust/mad/glue.o
+$(addprefix $(obj)/,$(rdma-objs) rust/mad/glue.o): private part-of-module := y
 endif

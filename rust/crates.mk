@@ -25,9 +25,19 @@ RUSTFLAGS_$(1) += --extern kernel=$(obj)/libcompat.rmeta $(compat-rustflags)
 $(obj)/$(1): $(crate-object-compat)
 endef
 
-# The objects that a module links to use the `rdma_bindings` crate, or the `rdma` crate.
-rdma-bindings-objs := rust/bindings/lib.o rust/bindings/helpers.o $(compat-objs)
-rdma-objs := $(rdma-bindings-objs) rust/proto/lib.o rust/rdma/lib.o rust/rdma/invariant.o
+# The objects that a module links to use the `rdma` crate.
+rdma-objs := rust/bindings/lib.o rust/bindings/helpers.o $(compat-objs) rust/proto/lib.o rust/rdma/lib.o rust/rdma/invariant.o
+
+# What rust/module.mk needs to know of this build, to compile and link a crate in another folder.
+define crates-vars
+rdma-objs := $(rdma-objs)
+ulp-rustflags := -L $(abspath $(obj)) $(addprefix --extern ,mad_proto rdma_bindings rdma $(standard-crates)) \
+	--extern kernel=$(abspath $(obj))/libcompat.rmeta $(compat-rustflags)
+endef
+
+always-y += crates.vars
+$(obj)/crates.vars: FORCE
+	@:$(file >$@,$(crates-vars))
 
 # Clang knows few of GCC's code generation flags. These are the ones that decide types and layouts.
 bindgen-c-flags = $(NOSTDINC_FLAGS) $(LINUXINCLUDE) -Wp,-MMD,$(depfile) \

@@ -47,6 +47,25 @@ step() {
 	return "$status"
 }
 
+# external_modules KDIR SOURCE OBJECTS [VARIABLE=VALUE...]: has Kbuild build the modules in SOURCE, in OBJECTS.
+external_modules() {
+	if grep -qsw srcroot "$1"/{,source/}scripts/Makefile.build; then
+		make -C "$1" M="$2" MO="$3" "${@:4}" modules
+	else
+		printf '%s\n' "src := $2" "include $TOP/rust/compat/in-place.mk" >"$3/Kbuild"
+		make -C "$1" M="$3" "${@:4}" modules
+	fi
+}
+
+# built_modules OBJECTS: prints the path of each module that external_modules has built there.
+built_modules() {
+	local object
+	while read -r object; do
+		object=${object#"$1"/}
+		echo "$1/${object%.o}.ko"
+	done <"$1/modules.order"
+}
+
 # In the build environment: gets the kernel that KERNEL, ARCH and FLAVOUR name. Sets $kernel to its folder, $built to the
 # folder of our build for it, and $kbuild to the command that builds there.
 # shellcheck disable=SC2034

@@ -59,5 +59,5 @@ crate-object-zerocopy_derive := $(obj)/libzerocopy_derive.so
 endif
 
 ifdef RUST_IN_MODULES
-include $(src)/rust/compat/runtime/link.mk
+include $(src)/rust/compat/runtime/objects.mk
 endif

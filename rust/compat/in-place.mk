@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0
 #
-# For a Kbuild that knows no MO=, and builds an external module in its source folder. scripts/kbuild gives it the
+# For a Kbuild that knows no MO=, and builds an external module in its source folder. scripts/lib.sh gives it the
 # output folder as that, with a Kbuild file that sets $(src) and includes this one.
 
-include $(src)/Kbuild
+include $(firstword $(wildcard $(src)/Kbuild) $(src)/Makefile)
 
 $(obj)/%.o: $(src)/%.c FORCE
 	$(call if_changed_rule,cc_o_c)

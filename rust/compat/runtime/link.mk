@@ -2,22 +2,14 @@
 #
 # For a kernel without CONFIG_RUST: each Rust module links what it uses of the kernel's crates, which
 # scripts/prepare-kernel has built. Nothing of them is exported, so they need no symbol versions.
+#
+# The including file sets runtime-source to this folder, runtime-objects to where objects.mk has built it, and
+# runtime-user to an object that every Rust module has.
 
-compat-objs += rust/compat/runtime/missing.o
-RUSTFLAGS_rust/compat/lib.o += --cfg lacks_vmalloc
-
-# The kernel's own C helpers, compiled as part of a module.
-runtime-helpers := $(obj)/rust/compat/runtime/helpers.o
-targets += rust/compat/runtime/helpers.o
-CFLAGS_rust/compat/runtime/helpers.o := -ffunction-sections
-CFLAGS_REMOVE_rust/compat/runtime/helpers.o := -Wmissing-prototypes -Wmissing-declarations $(CC_FLAGS_FTRACE)
-$(runtime-helpers): private part-of-module := y
-$(runtime-helpers): $(objtree)/rust/helpers/helpers.c FORCE
-	$(call if_changed_rule,cc_o_c)
-
+runtime-helpers := $(runtime-objects)/helpers.o
 runtime-crates := $(addprefix $(objtree)/rust/,core.o compiler_builtins.o ffi.o bindings.o uapi.o kernel.o)
-runtime-script := $(src)/rust/compat/runtime/sections.lds
-$(obj)/rust/compat/runtime/missing.o: $(runtime-crates) $(runtime-helpers) $(runtime-script)
+runtime-script := $(runtime-source)/sections.lds
+$(obj)/$(runtime-user): $(runtime-crates) $(runtime-helpers) $(runtime-script)
 
 # The pruning fails if it drops a table that the kernel would have read. `ld -r` keeps the undefined symbols of the
 # dropped code, and modpost would refuse them.
@@ -30,6 +22,6 @@ link-runtime = \
 	$(NM) -uj $(runtime) >$(runtime).undefined; \
 	$(OBJCOPY) --strip-unneeded-symbols=$(runtime).undefined --redefine-sym _printk=runtime_printk $(runtime);
 
-uses-rust = $(filter %/runtime/missing.o,$^)
+uses-rust = $(filter $(obj)/$(runtime-user),$^)
 $(obj)/%.o: private cmd_ld_multi_m = $(if $(uses-rust),$(link-runtime)) \
 	$(LD) $(ld_flags) -r -o $@ @$< $(if $(uses-rust),$(runtime)) $(cmd_objtool)
