@@ -5,6 +5,34 @@
 /// A global identifier.
 pub type Gid = [u8; 16];
 
+/// The route of a packet with a GRH.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub struct Global {
+    /// The peer's GID.
+    pub gid: Gid,
+    /// The index of this port's GID.
+    pub source_index: u8,
+    /// How many routers it may cross.
+    pub hop_limit: u8,
+    /// The traffic class.
+    pub traffic_class: u8,
+    /// The flow label.
+    pub flow_label: u32,
+}
+
+/// The address of a port.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub struct Address {
+    /// Its LID.
+    pub lid: u16,
+    /// The service level.
+    pub sl: u8,
+    /// The low bits of the LID to send from.
+    pub path_bits: u8,
+    /// The GRH, if packets need one.
+    pub global: Option<Global>,
+}
+
 /// The GIDs of a GRH, seen from this port.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct Gids {

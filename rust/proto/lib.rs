@@ -38,6 +38,7 @@ pub mod report;
 pub mod rmpp;
 pub mod sa;
 pub mod smi;
+pub mod smp;
 pub mod stats;
 pub mod store;
 pub mod subscription;

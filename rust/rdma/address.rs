@@ -9,7 +9,9 @@ use kernel::{
     prelude::*,
     sync::Arc,
 };
-use mad_proto::address::{Destination, Gid, Gids, Source};
+use mad_proto::address::{Destination, Gids, Source};
+
+pub use mad_proto::address::{Address, Global};
 
 /// The size of a GRH.
 pub const GRH_SIZE: usize = 40;
@@ -192,34 +194,6 @@ impl Arrival {
         unsafe { sys::rdma_destroy_ah_attr(&raw mut attributes) };
         result
     }
-}
-
-/// The route of a packet with a GRH.
-#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
-pub struct Global {
-    /// The peer's GID.
-    pub gid: Gid,
-    /// The index of this port's GID.
-    pub source_index: u8,
-    /// How many routers it may cross.
-    pub hop_limit: u8,
-    /// The traffic class.
-    pub traffic_class: u8,
-    /// The flow label.
-    pub flow_label: u32,
-}
-
-/// The address of a port.
-#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
-pub struct Address {
-    /// Its LID.
-    pub lid: u16,
-    /// The service level.
-    pub sl: u8,
-    /// The low bits of the LID to send from.
-    pub path_bits: u8,
-    /// The GRH, if packets need one.
-    pub global: Option<Global>,
 }
 
 /// Where a datagram goes: `struct ib_mad_datagram_addr`.

@@ -314,7 +314,7 @@ fn each_of_batch(
             let vectors = vectors.get_mut(..wanted).ok_or(EINVAL)?;
             array.read_slice(vectors.as_mut_bytes())?;
             for vector in vectors {
-                transfer(vector.buffer()?, done == 0)?;
+                transfer(abi::buffer(vector)?, done == 0)?;
                 done = done.saturating_add(1);
             }
             task::yield_if_needed();

@@ -1,19 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The structs and ioctls of `rdma/ib_user_mad.h` and `rdma/ib_user_mad_ext.h`.
+//! The ioctls of `rdma/ib_user_mad.h` and `rdma/ib_user_mad_ext.h`.
 
 #![allow(unsafe_code)]
 
-use mad_proto::umad::{RegisterExt, REGISTER_AGENT_EXT};
+pub use mad_proto::umad::RecordHeader;
+
+use mad_proto::umad::{
+    Batch, Bits, Register2, RegisterExt, Vector, QUERY_FEATURES, RECV_BATCH, REGISTER_AGENT_EXT,
+    SEND_BATCH, SET_FLAGS,
+};
 use std::{fs::File, io, os::fd::AsRawFd, ptr};
-use zerocopy::{big_endian as be, native_endian as ne, FromBytes};
-use zerocopy_derive::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+use zerocopy::FromBytes;
 
 const REGISTER_AGENT2: u32 = libc::_IOWR::<Register2>(0x1b, 4) as u32;
-const QUERY_FEATURES: u32 = 0x1bc0;
-const SET_FLAGS: u32 = 0x1bc2;
-const SEND_BATCH: u32 = 0x1bc3;
-const RECV_BATCH: u32 = 0x1bc4;
 
 pub const LISTEN: u32 = 1 << 16;
 pub const OVERRIDE: u32 = 1 << 17;
@@ -24,53 +24,6 @@ pub const MAX_BATCH: usize = 1024;
 
 /// The size of a [`RecordHeader`].
 pub const HEADER: usize = size_of::<RecordHeader>();
-
-/// `struct ib_user_mad_hdr`, which precedes the MAD in every read and write.
-#[derive(Clone, Copy, Default, FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned)]
-#[repr(C)]
-pub struct RecordHeader {
-    pub id: ne::U32,
-    pub status: ne::I32,
-    pub timeout_ms: ne::U32,
-    pub retries: ne::U32,
-    pub length: ne::U32,
-    pub qp: be::U32,
-    pub qkey: be::U32,
-    pub lid: be::U16,
-    pub sl: u8,
-    pub path_bits: u8,
-    pub grh_present: u8,
-    pub gid_index: u8,
-    pub hop_limit: u8,
-    pub traffic_class: u8,
-    pub gid: [u8; 16],
-    pub flow_label: be::U32,
-    pub pkey_index: ne::U16,
-    pub reserved: [u8; 6],
-}
-
-/// `struct ib_user_mad_reg_req2`.
-#[derive(Default, FromBytes)]
-#[repr(C)]
-struct Register2 {
-    id: u32,
-    qp: u32,
-    class: u8,
-    version: u8,
-    padding: u16,
-    flags: u32,
-    method_mask: [u64; 2],
-    oui: u32,
-    rmpp_version: u8,
-    reserved: [u8; 3],
-}
-
-/// `struct ib_user_mad_batch`, and `struct ib_user_mad_vec`.
-#[derive(FromBytes)]
-#[repr(C)]
-struct Batch(u32, u32, u64);
-#[repr(C)]
-struct Vector(u64, u32, u32);
 
 /// # Safety
 ///
@@ -83,17 +36,17 @@ unsafe fn ioctl<T: FromBytes>(file: &File, command: u32, argument: &mut T) -> io
 
 /// The `IB_MAD_FEATURE_*` bits. Linux's own `ib_umad` has none.
 pub fn features(file: &File) -> io::Result<u32> {
-    let mut argument = [8, 0];
-    // SAFETY: These are the size and the one field of `struct ib_user_mad_features`.
-    match unsafe { ioctl::<[u32; 2]>(file, QUERY_FEATURES, &mut argument) } {
+    let mut argument = bits(0);
+    // SAFETY: The struct is the command's, states its own size, and holds no address.
+    match unsafe { ioctl(file, QUERY_FEATURES, &mut argument) } {
         Err(error) if error.raw_os_error() == Some(libc::ENOTTY) => Ok(0),
-        result => result.map(|_| argument[1]),
+        result => result.map(|_| argument.bits),
     }
 }
 
 pub fn report_send_errors(file: &File) -> io::Result<()> {
-    // SAFETY: These are the size and the one field of `struct ib_user_mad_flags`.
-    unsafe { ioctl::<[u32; 2]>(file, SET_FLAGS, &mut [8, SEND_ERRORS]) }.map(drop)
+    // SAFETY: The struct is the command's, states its own size, and holds no address.
+    unsafe { ioctl(file, SET_FLAGS, &mut bits(SEND_ERRORS)) }.map(drop)
 }
 
 /// Registers an agent and gives its id.
@@ -120,7 +73,7 @@ pub fn register_plain(file: &File, request: RegisterExt) -> io::Result<u32> {
 
 /// Writes records until one fails, and gives how many went.
 pub fn send_batch<'a>(file: &File, records: impl Iterator<Item = &'a [u8]>) -> io::Result<usize> {
-    let vector = |record: &[u8]| Vector(record.as_ptr() as u64, record.len() as u32, 0);
+    let vector = |record: &[u8]| vector(record.as_ptr(), record.len());
     let vectors: Vec<_> = records.take(MAX_BATCH).map(vector).collect();
     // SAFETY: The kernel only reads the vectors and the records, which outlive the call.
     unsafe { ioctl(file, SEND_BATCH, &mut batch(&vectors)) }
@@ -128,7 +81,7 @@ pub fn send_batch<'a>(file: &File, records: impl Iterator<Item = &'a [u8]>) -> i
 
 /// Reads a record into each `slot` bytes of `buffer`, and gives how many came.
 pub fn receive_batch(file: &File, buffer: &mut [u8], slot: usize) -> io::Result<usize> {
-    let vector = |room: &mut [u8]| Vector(room.as_mut_ptr() as u64, room.len() as u32, 0);
+    let vector = |room: &mut [u8]| vector(room.as_mut_ptr(), room.len());
     let vectors: Vec<_> = buffer
         .chunks_mut(slot)
         .take(MAX_BATCH)
@@ -138,9 +91,23 @@ pub fn receive_batch(file: &File, buffer: &mut [u8], slot: usize) -> io::Result<
     unsafe { ioctl(file, RECV_BATCH, &mut batch(&vectors)) }
 }
 
-fn batch(vectors: &[Vector]) -> Batch {
-    let size = size_of::<Batch>() as u32;
-    Batch(size, vectors.len() as u32, vectors.as_ptr() as u64)
+fn bits(bits: u32) -> Bits {
+    let size = size_of::<Bits>() as u32;
+    Bits { size, bits }
 }
 
-const _: () = assert!(HEADER == 64 && size_of::<Register2>() == 40);
+fn vector(start: *const u8, len: usize) -> Vector {
+    Vector {
+        address: start as u64,
+        len: len as u32,
+        reserved: 0,
+    }
+}
+
+fn batch(vectors: &[Vector]) -> Batch {
+    Batch {
+        size: size_of::<Batch>() as u32,
+        count: vectors.len() as u32,
+        vectors: vectors.as_ptr() as u64,
+    }
+}

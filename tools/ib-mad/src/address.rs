@@ -2,7 +2,8 @@
 
 //! Where a message goes.
 
-use crate::{abi::RecordHeader, Error, Gid, Result};
+use crate::{abi::RecordHeader, Error, Result};
+use mad_proto::address::{self, Global};
 use std::fmt;
 
 /// The Q_Key of QP1.
@@ -25,21 +26,6 @@ pub struct Address {
     pub global: Option<Global>,
 }
 
-/// What a global route header says.
-#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
-pub struct Global {
-    /// The peer's GID.
-    pub gid: Gid,
-    /// The index of this port's GID.
-    pub source_index: u8,
-    /// How many routers the packet may pass.
-    pub hop_limit: u8,
-    /// The traffic class.
-    pub traffic_class: u8,
-    /// The flow label.
-    pub flow_label: u32,
-}
-
 impl From<u16> for Address {
     fn from(lid: u16) -> Self {
         Self {
@@ -54,40 +40,32 @@ impl From<u16> for Address {
 }
 
 impl Address {
-    pub(crate) fn of(header: &RecordHeader) -> Self {
+    pub(crate) fn of(header: RecordHeader) -> Self {
+        let port = header.address();
         Self {
-            lid: header.lid.get(),
+            lid: port.lid,
             qp: header.qp.get(),
-            sl: header.sl,
-            path_bits: header.path_bits,
-            pkey_index: header.pkey_index.get(),
-            global: (header.grh_present != 0).then(|| Global {
-                gid: header.gid,
-                source_index: header.gid_index,
-                hop_limit: header.hop_limit,
-                traffic_class: header.traffic_class,
-                flow_label: header.flow_label.get(),
-            }),
+            sl: port.sl,
+            path_bits: port.path_bits,
+            pkey_index: header.pkey_index,
+            global: port.global,
         }
     }
 
     pub(crate) fn header(&self) -> RecordHeader {
-        let global = self.global.unwrap_or_default();
-        RecordHeader {
-            lid: self.lid.into(),
+        let mut header = RecordHeader {
             qp: self.qp.into(),
             qkey: if self.qp == 0 { 0 } else { QKEY }.into(),
+            pkey_index: self.pkey_index,
+            ..RecordHeader::default()
+        };
+        header.set_address(&address::Address {
+            lid: self.lid,
             sl: self.sl,
             path_bits: self.path_bits,
-            pkey_index: self.pkey_index.into(),
-            grh_present: self.global.is_some().into(),
-            gid: global.gid,
-            gid_index: global.source_index,
-            hop_limit: global.hop_limit,
-            traffic_class: global.traffic_class,
-            flow_label: global.flow_label.into(),
-            ..RecordHeader::default()
-        }
+            global: self.global,
+        });
+        header
     }
 }
 

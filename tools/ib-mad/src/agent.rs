@@ -4,7 +4,7 @@
 
 use crate::{
     abi::{self, RecordHeader, HEADER},
-    message::{Patience, Start},
+    message::Patience,
     wire::{class, method, Qp, HEADER_SIZE, OPA_MAD_SIZE},
     Error, Extension, Failure, Message, Port, Registration, Result,
 };
@@ -34,7 +34,7 @@ pub enum Event {
 
 impl Event {
     fn parse(mut record: Vec<u8>) -> Self {
-        match header_of(&record).status.get() {
+        match header_of(&record).status as i32 {
             0 => Self::Received(Message::from_record(record)),
             errno => {
                 record.truncate(HEADER + HEADER_SIZE);
@@ -125,7 +125,8 @@ impl Agent {
     /// Fills in what depends on the agent.
     pub(crate) fn prepare(&mut self, message: &mut Message) -> Result<()> {
         let (own, patience) = (&self.registration, message.patience);
-        let Start { record, mad } = message.start_mut();
+        let start = message.start_mut();
+        let mad = &mut start.mad;
         if Qp::of(mad.header.class) != Qp::of(own.class) {
             return Err(Error::Invalid("SMPs and other MADs need separate agents"));
         }
@@ -150,10 +151,13 @@ impl Agent {
                 ..own.patience
             },
         });
-        record.id.set(self.id);
-        record.status.set(0);
-        record.timeout_ms.set(patience.timeout_ms);
-        record.retries.set(patience.retries);
+        start.record = RecordHeader {
+            id: self.id,
+            status: 0,
+            timeout_ms: patience.timeout_ms,
+            retries: patience.retries,
+            ..start.record
+        };
         Ok(())
     }
 
@@ -248,7 +252,7 @@ impl Agent {
             self.buffer.resize(max * SLOT, 0);
         }
         let event = |slot: &[u8]| {
-            let len = (header_of(slot).length.get() as usize).clamp(HEADER + HEADER_SIZE, SLOT);
+            let len = (header_of(slot).length as usize).clamp(HEADER + HEADER_SIZE, SLOT);
             Event::parse(slot[..len].into())
         };
         let result = if max > 1 && self.supports(Extension::Batch) {
@@ -268,7 +272,7 @@ impl Agent {
     fn read_long(&mut self) -> io::Result<Vec<Event>> {
         let mut header = header_of(&self.buffer);
         loop {
-            let mut record = vec![0; header.length.get() as usize];
+            let mut record = vec![0; header.length as usize];
             match self.file.read(&mut record) {
                 Ok(len) => {
                     record.truncate(len);

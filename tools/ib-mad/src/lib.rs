@@ -30,12 +30,16 @@ mod port;
 mod registration;
 mod request;
 pub mod sa;
-pub mod smp;
 
-pub use address::{Address, Destination, Global, Route};
+pub use address::{Address, Destination, Route};
 pub use agent::{Agent, Event};
 pub use error::{Error, Failure, Result};
-pub use mad_proto::{address::Gid, attributes, sa::Attribute, wire};
+pub use mad_proto::{
+    address::{Gid, Global},
+    attributes,
+    sa::Attribute,
+    smp, wire,
+};
 pub use message::Message;
 pub use notice::Subscription;
 pub use port::Port;

@@ -20,7 +20,7 @@ const DIRECTED_LIDS: usize = 32;
 const FIRST_HOP: usize = 129;
 
 #[derive(FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned)]
-#[repr(C)]
+#[repr(C, packed)]
 pub(crate) struct Start {
     pub(crate) record: RecordHeader,
     pub(crate) mad: Mad,
@@ -221,7 +221,7 @@ impl Message {
 
     /// Who sent it, or where it goes.
     pub fn peer(&self) -> Address {
-        Address::of(&self.start().record)
+        Address::of(self.start().record)
     }
 
     /// Its first 256 bytes, padded with zeros.

@@ -92,8 +92,8 @@ impl Agent {
         for mut request in requests {
             let prepared = self.prepare(&mut request);
             let record = request.start().record;
-            let attempt = Duration::from_millis(record.timeout_ms.get().into());
-            flight.limit = (flight.limit).max(attempt.saturating_mul(record.retries.get() + 1));
+            let attempt = Duration::from_millis(record.timeout_ms.into());
+            flight.limit = (flight.limit).max(attempt.saturating_mul(record.retries + 1));
             let cause = match prepared {
                 Err(error) => error,
                 Ok(()) if attempt.is_zero() || request.header().is_response() => {

@@ -3,7 +3,7 @@
 //! Attributes of subnet management (IBA 14.2.5).
 
 use crate::wire::class;
-use zerocopy::big_endian::{U16, U32, U64};
+use zerocopy::byteorder::big_endian::{U16, U32, U64};
 use zerocopy_derive::{FromBytes, Immutable, IntoBytes};
 
 crate::attributes!(class::SM, 1: NodeDescription = 0x10, NodeInfo = 0x11, PortInfo = 0x15);
@@ -14,10 +14,10 @@ crate::attributes!(class::SM, 1: NodeDescription = 0x10, NodeInfo = 0x11, PortIn
 pub struct NodeDescription(pub [u8; 64]);
 
 /// Escapes all but printable ASCII, as the node chooses the bytes.
-impl std::fmt::Display for NodeDescription {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl core::fmt::Display for NodeDescription {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
         let text = self.0.split(|&byte| byte == 0).next().unwrap_or_default();
-        text.escape_ascii().fmt(f)
+        core::fmt::Display::fmt(&text.escape_ascii(), f)
     }
 }
 
