@@ -4,7 +4,7 @@
 
 use crate::{
     device::Device,
-    os::lease::{Lease, Owner},
+    lease::{Lease, Owner},
     sys,
 };
 use core::{cell::UnsafeCell, ptr::NonNull};

@@ -3,7 +3,7 @@
 //! IB devices and their ports.
 
 use crate::{
-    os::lease::{Lease, Owner},
+    lease::{Lease, Owner},
     sys,
 };
 use core::ptr::NonNull;

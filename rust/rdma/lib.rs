@@ -23,6 +23,8 @@ pub mod agent;
 pub mod client;
 pub mod device;
 pub mod event;
+mod lease;
+mod local;
 pub mod os;
 pub mod ulp;
 pub mod verbs;

@@ -7,7 +7,6 @@ pub mod cgroup;
 pub mod clock;
 pub mod fifo;
 pub mod fops;
-pub mod lease;
 pub mod memory;
 pub mod misc;
 pub mod netns;
@@ -20,6 +19,11 @@ pub mod user;
 pub mod work;
 
 use crate::sys;
+
+/// Shared ownership that ends when one owner says so.
+pub mod lease {
+    pub use crate::lease::{Lease, Owner};
+}
 
 /// A secret random number.
 pub fn random() -> u64 {
