@@ -20,6 +20,7 @@
 )]
 
 pub mod address;
+pub mod class_port_info;
 pub mod ctl;
 pub mod engine;
 pub mod ids;

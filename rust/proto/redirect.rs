@@ -4,25 +4,10 @@
 
 use crate::{
     address::Gid,
+    class_port_info::ClassPortInfo,
     wire::{class, Mad},
 };
-use zerocopy::{
-    byteorder::big_endian::{U16, U32},
-    FromBytes, IntoBytes,
-};
-use zerocopy_derive::FromBytes;
-
-#[derive(FromBytes)]
-#[repr(C)]
-struct RedirectFields {
-    _capabilities: [u8; 8],
-    gid: Gid,
-    class_level_flow: U32,
-    lid: U16,
-    pkey: U16,
-    qp: U32,
-    qkey: U32,
-}
+use zerocopy::{FromBytes, IntoBytes};
 
 /// Where a request should go instead.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -50,7 +35,8 @@ impl Redirect {
     /// its QP0.
     pub fn parse(mad: &Mad) -> Option<Self> {
         let offset = class::attribute_offset(mad.header.class);
-        let (info, _) = RedirectFields::read_from_prefix(mad.as_bytes().get(offset..)?).ok()?;
+        let (info, _) = ClassPortInfo::read_from_prefix(mad.as_bytes().get(offset..)?).ok()?;
+        let info = info.redirect;
         let (qp, route) = (info.qp.get() & 0xff_ffff, info.class_level_flow.get());
         let [first_of_gid, ..] = info.gid;
         let unicast = info.lid.get() < 0xc000 && first_of_gid != 0xff && qp != 0xff_ffff;

@@ -10,6 +10,8 @@ use crate::{
 use zerocopy::byteorder::big_endian::{U16, U32, U64};
 use zerocopy_derive::{FromBytes, Immutable, IntoBytes};
 
+pub use crate::class_port_info::ClassPortInfo;
+
 /// The class version of the SA.
 pub const VERSION: u8 = 2;
 /// The partition in which the SA is reached.
@@ -60,21 +62,6 @@ pub struct SaHeader {
     pub reserved: U16,
     /// The fields of the record that a query compares.
     pub component_mask: U64,
-}
-
-/// The start of the SA's ClassPortInfo.
-#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes)]
-#[repr(C)]
-pub struct ClassPortInfo {
-    /// The base version and the class version.
-    pub versions: [u8; 2],
-    /// What the SA offers.
-    pub capabilities: U16,
-}
-
-impl ClassPortInfo {
-    /// The capability to take [`PortInfoRecord::MATCH_CAPABILITIES`].
-    pub const MATCHES_CAPABILITIES: u16 = 1 << 13;
 }
 
 /// A subscription to notices, or its end (IBA 13.4.8.3).

@@ -1,10 +1,35 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Attributes of subnet management (IBA 14.2.5).
+//! Requests of subnet management (IBA 14.2.1), and its attributes (IBA 14.2.5).
 
-use crate::wire::class;
-use zerocopy::byteorder::big_endian::{U16, U32, U64};
+use crate::wire::{class, Mad};
+use zerocopy::{
+    byteorder::big_endian::{U16, U32, U64},
+    IntoBytes as _,
+};
 use zerocopy_derive::{FromBytes, Immutable, IntoBytes};
+
+/// The most hops of a directed route.
+pub const MAX_HOPS: usize = 63;
+/// The size of an SMP's attribute.
+pub const DATA_SIZE: usize = 64;
+/// Where a directed SMP has its DrSLID and DrDLID, and its first hop.
+const DIRECTED_LIDS: core::ops::Range<usize> = 32..36;
+const FIRST_HOP: usize = 129;
+
+/// Makes a request leave each node by the next of `ports`, unless they are too many.
+#[must_use]
+pub fn direct(smp: &mut Mad, ports: &[u8]) -> Option<()> {
+    let path = smp
+        .as_mut_bytes()
+        .get_mut(FIRST_HOP..)?
+        .get_mut(..MAX_HOPS)?;
+    path.get_mut(..ports.len())?.copy_from_slice(ports);
+    smp.as_mut_bytes().get_mut(DIRECTED_LIDS)?.fill(0xff);
+    smp.header.class = class::SM_DIRECTED;
+    smp.header.class_specific = [0, ports.len() as u8];
+    Some(())
+}
 
 crate::attributes!(class::SM, 1: NodeDescription = 0x10, NodeInfo = 0x11, PortInfo = 0x15);
 

@@ -124,8 +124,14 @@ pub mod status {
     pub const BUSY: u16 = 0x0001;
     /// The response is a ClassPortInfo that names another address.
     pub const REDIRECT: u16 = 0x0002;
+    /// The responder lacks this version of the class.
+    pub const BAD_VERSION: u16 = 0x0004;
+    /// The responder lacks this method.
+    pub const BAD_METHOD: u16 = 0x0008;
     /// The responder lacks this method and attribute.
     pub const UNSUPPORTED: u16 = 0x000c;
+    /// A field of the attribute, or the modifier, is invalid.
+    pub const INVALID: u16 = 0x001c;
     /// A directed SMP is on its way back.
     pub const RETURNING: u16 = 0x8000;
 }
@@ -175,6 +181,26 @@ impl Header {
         self.method & method::RESPONSE != 0
             || self.method == method::TRAP_REPRESS
             || (self.class == class::BASEBOARD && self.modifier.get() & 1 != 0)
+    }
+
+    /// The header of the response to this request, with status 0.
+    pub fn response(mut self) -> Self {
+        match self.method {
+            method::SET => self.method = method::GET_RESPONSE,
+            method::TRAP => self.method = method::TRAP_REPRESS,
+            method::SEND if self.class == class::BASEBOARD => self.modifier |= 1,
+            _ => self.method |= method::RESPONSE,
+        }
+        self.status.set(0);
+        self
+    }
+
+    /// The status, without the direction bit of a directed SMP.
+    pub fn plain_status(&self) -> u16 {
+        match self.class {
+            class::SM_DIRECTED => self.status.get() & !status::RETURNING,
+            _ => self.status.get(),
+        }
     }
 
     /// The id of the agent that began the transaction.

@@ -14,9 +14,37 @@ use mad_proto::address::{Destination, Gids, Source};
 pub use mad_proto::address::{Address, Global};
 
 /// The size of a GRH.
+///
+/// # Examples
+///
+/// ```
+/// use rdma::address::{Arrival, GRH_SIZE};
+///
+/// fn hop_limit(arrival: &Arrival) -> Option<u8> {
+///     arrival.grh().map(|grh: &[u8; GRH_SIZE]| grh[7])
+/// }
+/// ```
 pub const GRH_SIZE: usize = 40;
 
 /// The work completion and the GRH of a received MAD.
+///
+/// # Examples
+///
+/// ```
+/// use rdma::{address::Arrival, device::Port};
+///
+/// fn describe(port: &Port, arrival: &Arrival) -> Result {
+///     let (lid, qp, sl) = (arrival.lid(), arrival.qp(), arrival.sl());
+///     pr_info!("from LID {}, QP {}, at level {}\n", lid, qp, sl);
+///     pr_info!("in partition {:#x}\n", port.pkey(arrival.pkey_index())?);
+///     pr_info!("by path {} and port {}\n", arrival.path_bits(), arrival.switch_port());
+///     if let Some(gids) = arrival.source().gids {
+///         pr_info!("from GID {:x?}\n", gids.remote);
+///     }
+///     pr_info!("replies go to {:?}\n", arrival.reply_address(port)?);
+///     Ok(())
+/// }
+/// ```
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Arrival {
@@ -46,6 +74,7 @@ impl Arrival {
     }
 
     /// The completion and the GRH, for C.
+    #[doc(hidden)]
     #[inline]
     pub fn as_raw(&self) -> (*const sys::ib_wc, *const sys::ib_grh) {
         (&raw const self.wc, self.grh.as_ptr().cast())
@@ -53,6 +82,7 @@ impl Arrival {
 
     /// Whether the MAD came from this node without touching the device.
     #[inline]
+    #[doc(hidden)]
     pub fn is_local(&self) -> bool {
         self.is_local
     }
@@ -177,6 +207,20 @@ impl Arrival {
 }
 
 /// Where a datagram goes: `struct ib_mad_datagram_addr`.
+///
+/// # Examples
+///
+/// ```
+/// use mad_proto::wire::Mad;
+/// use rdma::address::{Address, Datagram};
+/// use rdma::agent::Endpoint;
+///
+/// /// Gives `None` if the MAD has to be posted instead.
+/// fn try_send(agent: Endpoint<'_>, lid: u16, mad: &Mad) -> Option<Result> {
+///     let address = Address { lid, ..Address::default() };
+///     agent.send_datagram(&Datagram::to(&address, 1, 0)?, mad)
+/// }
+/// ```
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Datagram {
@@ -206,6 +250,7 @@ impl Datagram {
 
     /// The address of its port.
     #[inline]
+    #[doc(hidden)]
     pub fn address(&self) -> Address {
         Address {
             lid: self.lid,
@@ -222,6 +267,20 @@ impl Datagram {
 ///
 /// The handle is valid, and is of the MAD layer's protection domain at `port`. That lasts while any
 /// client has the port.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::sync::Arc;
+/// use mad_proto::address::Gid;
+/// use rdma::address::{Address, Ah, Global};
+/// use rdma::agent::Endpoint;
+///
+/// fn through_router(agent: Endpoint<'_>, router: u16, gid: Gid) -> Result<Arc<Ah>> {
+///     let global = Some(Global { gid, hop_limit: 8, ..Global::default() });
+///     agent.ah(&Address { lid: router, global, ..Address::default() })
+/// }
+/// ```
 pub struct Ah {
     raw: NonNull<sys::ib_ah>,
     port: Port,
@@ -291,6 +350,7 @@ impl Ah {
     }
 
     /// The C handle.
+    #[doc(hidden)]
     #[inline]
     pub fn as_raw(&self) -> *mut sys::ib_ah {
         self.raw.as_ptr()
@@ -307,6 +367,7 @@ impl Ah {
     ///
     /// `raw` must be a valid handle.
     #[inline]
+    #[doc(hidden)]
     pub unsafe fn destination(raw: *mut sys::ib_ah) -> Destination {
         let mut attributes: sys::rdma_ah_attr = pin_init::zeroed();
         // SAFETY: The caller vouches for the handle, which holds its source GID. Every member of
@@ -347,8 +408,10 @@ impl Drop for Ah {
 /// One with a GRH is never kept: it would pin a GID and, on RoCE, freeze a MAC address. Nor is one
 /// of an OPA port, which freezes an MTU that the fabric manager may change.
 #[derive(Default)]
+#[doc(hidden)]
 pub struct AhCache(Option<(Address, Arc<Ah>)>);
 
+#[doc(hidden)]
 impl AhCache {
     /// The handle for `address`, if it is the one kept.
     #[inline]

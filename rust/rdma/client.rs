@@ -16,12 +16,38 @@ use kernel::{
 };
 
 /// A module's state for one device. Dropping it must drop every lease on the device.
+///
+/// # Examples
+///
+/// ```
+/// use rdma::client::{Client, Slot};
+/// use rdma::{device::Device, os::lease::Lease, ulp::Requester};
+///
+/// struct Mine(Requester);
+///
+/// impl Client for Mine {
+///     const NAME: &'static CStr = c"mine";
+///     type Context = ();
+///
+///     fn slot() -> &'static Slot<Self> {
+///         static SLOT: Slot<Mine> = Slot::new();
+///         &SLOT
+///     }
+///
+///     fn add(_: &(), device: &Lease<Device>) -> Result<Self> {
+///         let port = device.mad_ports().next().ok_or(EOPNOTSUPP)?;
+///         Requester::new(&port, Self::NAME).map(Self)
+///     }
+/// }
+/// ```
 pub trait Client: Sized + Send + Sync + 'static {
     /// The client's name.
     const NAME: &'static CStr;
     /// A second name under which netlink may ask for a [`Self::char_device`].
+    #[doc(hidden)]
     const ALIAS: Option<&'static CStr> = None;
     /// The ABI version of its character devices, if it has any.
+    #[doc(hidden)]
     const ABI_VERSION: Option<u64> = None;
 
     /// What all devices share.
@@ -34,6 +60,7 @@ pub trait Client: Sized + Send + Sync + 'static {
     fn add(context: &Self::Context, device: &Lease<Device>) -> Result<Self>;
 
     /// The character device of a port, for `rdma` netlink.
+    #[doc(hidden)]
     fn char_device(&self, _port: u32, _by_alias: bool) -> Result<&kernel::device::Device> {
         Err(EOPNOTSUPP)
     }
@@ -44,6 +71,16 @@ pub trait Client: Sized + Send + Sync + 'static {
 /// # Invariants
 ///
 /// Only the holder of `taken` writes to the other fields, and only while nothing is registered.
+///
+/// # Examples
+///
+/// ```
+/// use rdma::client::{Client, Slot};
+///
+/// const fn value_of_the_static<T: Client>() -> Slot<T> {
+///     Slot::new()
+/// }
+/// ```
 pub struct Slot<T: Client> {
     taken: AtomicFlag,
     client: Opaque<sys::ib_client>,
@@ -79,6 +116,20 @@ impl<T: Client> Slot<T> {
 }
 
 /// A registered client. Dropping it removes every device from the client.
+///
+/// # Examples
+///
+/// ```
+/// use rdma::client::{Client, Registration};
+///
+/// struct MyModule<T: Client>(Registration<T>);
+///
+/// impl<T: Client<Context = ()>> kernel::Module for MyModule<T> {
+///     fn init(_: &'static ThisModule) -> Result<Self> {
+///         Registration::new(()).map(Self)
+///     }
+/// }
+/// ```
 pub struct Registration<T: Client> {
     slot: &'static Slot<T>,
     has_client: bool,

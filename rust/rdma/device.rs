@@ -7,8 +7,12 @@ use crate::{
     sys,
 };
 use core::ptr::NonNull;
-use kernel::{error::to_result, prelude::*};
+use kernel::{
+    error::{from_err_ptr, to_result},
+    prelude::*,
+};
 use mad_proto::{
+    address::Gid,
     smi,
     wire::{Qp, MAD_SIZE, OPA_MAD_SIZE},
 };
@@ -18,6 +22,18 @@ use mad_proto::{
 /// # Invariants
 ///
 /// The pointer is to a device that its driver has registered, and has not finished unregistering.
+///
+/// # Examples
+///
+/// ```
+/// use rdma::{device::Device, os::lease::Lease};
+///
+/// fn list(device: &Lease<Device>) {
+///     for port in device.mad_ports() {
+///         pr_info!("device {} has port {}\n", device.index(), port.number());
+///     }
+/// }
+/// ```
 pub struct Device(NonNull<sys::ib_device>);
 
 // SAFETY: The RDMA core's functions on a device may be called from any thread.
@@ -41,6 +57,7 @@ impl Lease<Device> {
     /// # Safety
     ///
     /// The result must be dropped before the driver has finished unregistering the device.
+    #[doc(hidden)]
     pub unsafe fn detach(&self) -> Result<Owner<Device>> {
         Owner::of(Device(self.0))
     }
@@ -84,6 +101,7 @@ fn capability_for(qp: Qp) -> u32 {
 ///
 /// `raw` must be a registered device.
 #[inline]
+#[doc(hidden)]
 pub unsafe fn lacks_qp(raw: *mut sys::ib_device, number: u32, qp: Qp) -> bool {
     // SAFETY: The device is registered, and `port_data` has an entry for each port in this range.
     unsafe {
@@ -97,6 +115,35 @@ pub unsafe fn lacks_qp(raw: *mut sys::ib_device, number: u32, qp: Qp) -> bool {
 }
 
 /// A port that carries MADs. It keeps its device from being removed.
+///
+/// # Examples
+///
+/// ```
+/// use mad_proto::wire::Qp;
+/// use rdma::device::Port;
+///
+/// fn describe(port: &Port) -> Result {
+///     let name = port.device_name();
+///     let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
+///     pr_info!("{} is device {}\n", name.escape_ascii(), port.device_index());
+///     dev_info!(port.log(), "GID {:x?}, LMC {}\n", port.gid()?, port.lmc());
+///     dev_info!(port.log(), "MADs of up to {} bytes\n", port.mad_size());
+///     Ok(())
+/// }
+///
+/// fn is_plain_infiniband(port: &Port) -> bool {
+///     let is_other = port.is_ethernet() || port.is_opa() || port.needs_grh();
+///     port.has_qp(Qp::Smi) && port.has_sa() && !is_other
+/// }
+///
+/// fn is_full_member(port: &Port, pkey: u16) -> Result<bool> {
+///     Ok(port.pkey(port.pkey_index(pkey)?)? & 0x8000 != 0)
+/// }
+///
+/// fn announce_device_management(port: &Port) -> Result {
+///     port.set_capabilities(rdma_bindings::IB_PORT_DEVICE_MGMT_SUP, true)
+/// }
+/// ```
 #[derive(Clone)]
 pub struct Port {
     device: Lease<Device>,
@@ -106,6 +153,17 @@ pub struct Port {
 }
 
 /// What the SM has told a port.
+///
+/// # Examples
+///
+/// ```
+/// use rdma::device::{Port, PortStatus};
+///
+/// fn hosts_the_sm(port: &Port) -> Result<bool> {
+///     let PortStatus { is_active, lid, sm_lid, .. } = port.status()?;
+///     Ok(is_active && lid == sm_lid)
+/// }
+/// ```
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct PortStatus {
     /// Whether it may carry more than SMPs.
@@ -120,8 +178,53 @@ pub struct PortStatus {
     pub subnet_prefix: u64,
 }
 
+/// How packets with a GID are framed.
+///
+/// # Examples
+///
+/// ```
+/// use rdma::device::{GidKind, Port};
+///
+/// fn can_cross_ip_routers(port: &Port) -> bool {
+///     port.gids().any(|entry| entry.kind == GidKind::RoceV2)
+/// }
+/// ```
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum GidKind {
+    /// As InfiniBand's.
+    InfiniBand,
+    /// In Ethernet frames.
+    RoceV1,
+    /// In UDP, which IP routers pass on.
+    RoceV2,
+}
+
+/// An entry of a port's GID table.
+///
+/// # Examples
+///
+/// ```
+/// use core::net::Ipv4Addr;
+/// use rdma::device::{GidEntry, GidKind, Port};
+///
+/// fn entry_of(port: &Port, own: Ipv4Addr) -> Option<GidEntry> {
+///     let gid = own.to_ipv6_mapped().octets();
+///     port.gids().find(|entry| entry.gid == gid && entry.kind == GidKind::RoceV2)
+/// }
+/// ```
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct GidEntry {
+    /// Its place in the table, by which an address names its source.
+    pub index: u8,
+    /// The GID. On RoCE v2 it is an IP address, and one of IPv4 is mapped into IPv6.
+    pub gid: Gid,
+    /// The framing.
+    pub kind: GidKind,
+}
+
 /// What a driver did with a MAD.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[doc(hidden)]
 pub enum Processed {
     /// Nothing: it is for the agents.
     Passed,
@@ -135,6 +238,7 @@ pub enum Processed {
 
 /// The outputs of a driver's `process_mad`.
 #[derive(Clone, Copy, Debug)]
+#[doc(hidden)]
 pub struct Processing {
     /// What the driver did.
     pub result: Processed,
@@ -149,6 +253,7 @@ pub struct Processing {
 impl Port {
     /// The C device.
     #[inline]
+    #[doc(hidden)]
     pub fn raw_device(&self) -> *mut sys::ib_device {
         self.device.0.as_ptr()
     }
@@ -226,6 +331,7 @@ impl Port {
     }
 
     /// Whether the driver agrees with [`Self::mad_size`], as it must for its buffers to fit ours.
+    #[doc(hidden)]
     pub fn has_standard_mad_size(&self) -> bool {
         self.mad_size as usize == self.mad_size()
     }
@@ -233,6 +339,7 @@ impl Port {
     /// Whether a trap from LID 0 is the device's own, for the MAD layer to take to the SM.
     ///
     /// On RoCE every LID is 0. OPA drivers send their own traps, and mlx5's firmware does.
+    #[doc(hidden)]
     pub fn raises_local_traps(&self) -> bool {
         self.has(sys::RDMA_CORE_CAP_PROT_IB)
             && !self.is_opa()
@@ -240,6 +347,7 @@ impl Port {
     }
 
     /// The node, as directed routes see it.
+    #[doc(hidden)]
     pub fn node(&self) -> smi::Node {
         smi::Node {
             is_switch: self.number == 0,
@@ -257,12 +365,14 @@ impl Port {
     }
 
     /// Whether the calling task's network namespace can see the device.
+    #[doc(hidden)]
     pub fn is_visible(&self) -> bool {
         // SAFETY: The device is alive.
         unsafe { sys::rdma_helper_visible(self.raw_device()) }
     }
 
     /// Whether a network namespace that sees this port's device sees the other's too.
+    #[doc(hidden)]
     pub fn shares_namespace_with(&self, other: &Self) -> bool {
         // SAFETY: Both devices are alive. Their namespaces are only compared.
         unsafe { sys::rdma_helper_same_netns(self.raw_device(), other.raw_device()) }
@@ -313,7 +423,7 @@ impl Port {
     }
 
     /// The port's first GID.
-    pub fn gid(&self) -> Result<mad_proto::address::Gid> {
+    pub fn gid(&self) -> Result<Gid> {
         let mut gid = [0_u64; 2];
         // SAFETY: The device is alive, and `gid` has the size and the alignment of an `ib_gid`.
         to_result(unsafe {
@@ -322,12 +432,39 @@ impl Port {
         Ok(zerocopy::transmute!(gid))
     }
 
+    /// The entries of the port's GID table that are in use and that an address can name.
+    pub fn gids(&self) -> impl Iterator<Item = GidEntry> + '_ {
+        (0..=u8::MAX).filter_map(|index| {
+            // SAFETY: The device is alive. The entry does not change while its reference is held.
+            let (gid, kind) = unsafe {
+                let entry = sys::rdma_get_gid_attr(self.raw_device(), self.number, index.into());
+                let entry = from_err_ptr(entry.cast_mut()).ok()?;
+                let fields = ((*entry).gid.raw, (*entry).gid_type);
+                sys::rdma_put_gid_attr(entry);
+                fields
+            };
+            let kind = match kind {
+                sys::IB_GID_TYPE_ROCE => GidKind::RoceV1,
+                sys::IB_GID_TYPE_ROCE_UDP_ENCAP => GidKind::RoceV2,
+                _ => GidKind::InfiniBand,
+            };
+            Some(GidEntry { index, gid, kind })
+        })
+    }
+
     /// Sets or clears the capability that announces a subnet manager. May sleep.
+    #[doc(hidden)]
     pub fn set_is_sm(&self, is_sm: bool) -> Result {
+        self.set_capabilities(sys::IB_PORT_SM, is_sm)
+    }
+
+    /// Sets or clears bits of the capability mask by which the port announces its services. They
+    /// are the `IB_PORT_*` constants of `rdma_bindings`. May sleep.
+    pub fn set_capabilities(&self, bits: u32, is_offered: bool) -> Result {
         let mut change: sys::ib_port_modify = pin_init::zeroed();
-        match is_sm {
-            true => change.set_port_cap_mask = sys::IB_PORT_SM,
-            false => change.clr_port_cap_mask = sys::IB_PORT_SM,
+        match is_offered {
+            true => change.set_port_cap_mask = bits,
+            false => change.clr_port_cap_mask = bits,
         }
         // SAFETY: The device is alive, and `change` is valid.
         to_result(unsafe {

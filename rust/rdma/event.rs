@@ -5,17 +5,78 @@
 use crate::{device::Port, sys};
 use kernel::{container_of, prelude::*, types::Opaque};
 
-/// A port's events. After all but the first, the SA may be another one, or have forgotten the port.
-const EVENTS: [(sys::ib_event_type, &str); 6] = [
-    (sys::IB_EVENT_PORT_ERR, "down"),
-    (sys::IB_EVENT_PORT_ACTIVE, "active"),
-    (sys::IB_EVENT_LID_CHANGE, "lid_change"),
-    (sys::IB_EVENT_PKEY_CHANGE, "pkey_change"),
-    (sys::IB_EVENT_SM_CHANGE, "sm_change"),
-    (sys::IB_EVENT_CLIENT_REREGISTER, "reregister"),
-];
+/// A change to a port.
+///
+/// # Examples
+///
+/// ```
+/// use rdma::event::PortEvent;
+///
+/// fn outdates_paths(event: PortEvent) -> bool {
+///     matches!(event, PortEvent::LidChange | PortEvent::PkeyChange | PortEvent::SmChange)
+/// }
+/// ```
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum PortEvent {
+    /// It is no longer active.
+    Down,
+    /// It has become active.
+    Active,
+    /// It has another LID.
+    LidChange,
+    /// Its partition table has changed.
+    PkeyChange,
+    /// Its GID table has changed.
+    GidChange,
+    /// It has another subnet manager.
+    SmChange,
+    /// The subnet manager has forgotten what the port registered at the SA.
+    Reregister,
+    /// Its device has failed.
+    DeviceFailure,
+}
 
-/// What a [`SaWatch`] calls.
+impl PortEvent {
+    fn of(event: &sys::ib_event, port: &Port) -> Option<Self> {
+        let kind = match event.event {
+            sys::IB_EVENT_DEVICE_FATAL => return Some(Self::DeviceFailure),
+            sys::IB_EVENT_PORT_ERR => Self::Down,
+            sys::IB_EVENT_PORT_ACTIVE => Self::Active,
+            sys::IB_EVENT_LID_CHANGE => Self::LidChange,
+            sys::IB_EVENT_PKEY_CHANGE => Self::PkeyChange,
+            sys::IB_EVENT_GID_CHANGE => Self::GidChange,
+            sys::IB_EVENT_SM_CHANGE => Self::SmChange,
+            sys::IB_EVENT_CLIENT_REREGISTER => Self::Reregister,
+            _ => return None,
+        };
+        // SAFETY: Each of these events names a port.
+        (unsafe { event.element.port_num } == port.number()).then_some(kind)
+    }
+}
+
+/// What a [`PortWatch`] calls.
+///
+/// # Examples
+///
+/// ```
+/// use rdma::event::{PortEvent, PortObserver};
+///
+/// struct Logger;
+///
+/// impl PortObserver for Logger {
+///     fn changed(&self, event: PortEvent) {
+///         pr_info!("{:?}\n", event);
+///     }
+/// }
+/// ```
+pub trait PortObserver: Send + Sync + 'static {
+    /// The port has changed. This may sleep, but holds up the events of every device. It must not
+    /// make or drop a [`PortWatch`].
+    fn changed(&self, event: PortEvent);
+}
+
+/// The MAD layer's own view of events: those after which the SA may have forgotten the port.
+#[doc(hidden)]
 pub trait SaObserver: Send + Sync + 'static {
     /// Whatever the port has registered at the SA should be registered again. May sleep.
     fn register_again(&self);
@@ -24,13 +85,46 @@ pub trait SaObserver: Send + Sync + 'static {
     fn port_event(&self, _name: &'static str) {}
 }
 
+impl<T: SaObserver> PortObserver for T {
+    fn changed(&self, event: PortEvent) {
+        self.port_event(match event {
+            PortEvent::Down => return self.port_event("down"),
+            PortEvent::Active => "active",
+            PortEvent::LidChange => "lid_change",
+            PortEvent::PkeyChange => "pkey_change",
+            PortEvent::SmChange => "sm_change",
+            PortEvent::Reregister => "reregister",
+            PortEvent::GidChange | PortEvent::DeviceFailure => return,
+        });
+        self.register_again();
+    }
+}
+
+/// A watch for a [`SaObserver`].
+#[doc(hidden)]
+pub type SaWatch<T> = PortWatch<T>;
+
 /// Tells an observer of a port's events until it is dropped.
 ///
 /// # Invariants
 ///
 /// `handler` is registered with the port's device.
+///
+/// # Examples
+///
+/// ```
+/// use rdma::device::Port;
+/// use rdma::event::{PortObserver, PortWatch};
+///
+/// /// Starts the watch first, so that no change after the look at the port is missed.
+/// fn follow<T: PortObserver>(port: &Port, observer: T) -> Result<Pin<KBox<PortWatch<T>>>> {
+///     let watch = PortWatch::new(port, observer)?;
+///     pr_info!("at first: {:?}\n", port.status()?);
+///     Ok(watch)
+/// }
+/// ```
 #[pin_data(PinnedDrop)]
-pub struct SaWatch<T: SaObserver> {
+pub struct PortWatch<T: PortObserver> {
     #[pin]
     handler: Opaque<sys::ib_event_handler>,
     port: Port,
@@ -38,11 +132,11 @@ pub struct SaWatch<T: SaObserver> {
 }
 
 // SAFETY: The RDMA core locks the handler itself, and the other fields are `Send`.
-unsafe impl<T: SaObserver> Send for SaWatch<T> {}
+unsafe impl<T: PortObserver> Send for PortWatch<T> {}
 // SAFETY: A shared watch offers nothing.
-unsafe impl<T: SaObserver> Sync for SaWatch<T> {}
+unsafe impl<T: PortObserver> Sync for PortWatch<T> {}
 
-impl<T: SaObserver> SaWatch<T> {
+impl<T: PortObserver> PortWatch<T> {
     /// Starts watching. May sleep.
     pub fn new(port: &Port, observer: T) -> Result<Pin<KBox<Self>>> {
         let handler = Opaque::new(sys::ib_event_handler {
@@ -70,21 +164,14 @@ impl<T: SaObserver> SaWatch<T> {
             let this = container_of!(Opaque::cast_from(handler), Self, handler);
             (&*this, &*event)
         };
-        let Some((kind, name)) = EVENTS.into_iter().find(|own| own.0 == event.event) else {
-            return;
-        };
-        // SAFETY: Each of these events names a port.
-        if unsafe { event.element.port_num } == this.port.number() {
-            this.observer.port_event(name);
-            if kind != sys::IB_EVENT_PORT_ERR {
-                this.observer.register_again();
-            }
+        if let Some(event) = PortEvent::of(event, &this.port) {
+            this.observer.changed(event);
         }
     }
 }
 
 #[pinned_drop]
-impl<T: SaObserver> PinnedDrop for SaWatch<T> {
+impl<T: PortObserver> PinnedDrop for PortWatch<T> {
     fn drop(self: Pin<&mut Self>) {
         // SAFETY: By the invariant it is registered. This waits for a call that is running.
         unsafe { sys::ib_unregister_event_handler(self.handler.get()) };

@@ -2,10 +2,10 @@
 
 //! Safe abstractions over the RDMA core, for the MAD layer and for its users.
 //!
-//! A ULP implements [`client::Client`] to hear of devices, and registers an [`agent::Agent`] on each
-//! [`device::Port`] that it wants, or the ready-made ones of [`ulp`].
-//! [`verbs`] is for the MAD layer itself, and [`os`] holds what the
-//! `kernel` crate still lacks.
+//! A ULP implements [`client::Client`] to hear of devices, and registers an [`agent::Agent`] on
+//! each [`device::Port`] that it wants, or the ready-made ones of [`ulp`]. [`event`] tells of
+//! changes to a port. The formats of packets are in [`mad_proto`], and [`os`] holds what the
+//! `kernel` crate still lacks. Each example assumes `use kernel::prelude::*`.
 //!
 //! Every module links its own copy of this crate. So it keeps no state of its own, and calls only
 //! what ib_core exports.
@@ -27,6 +27,7 @@ mod lease;
 mod local;
 pub mod os;
 pub mod ulp;
+#[doc(hidden)] // Like every hidden item, it is for the MAD layer itself.
 pub mod verbs;
 
 use rdma_bindings as sys;

@@ -11,13 +11,7 @@ use crate::{
 #[doc(hidden)]
 impl Arrival {
     /// Makes up the arrival of a directed SMP of `len` bytes that never left the node.
-    pub fn local(
-        qp: &QueuePair,
-        port: u32,
-        slid: u16,
-        pkey_index: u16,
-        len: usize,
-    ) -> Self {
+    pub fn local(qp: &QueuePair, port: u32, slid: u16, pkey_index: u16, len: usize) -> Self {
         let wc = sys::ib_wc {
             opcode: sys::IB_WC_RECV,
             byte_len: len.saturating_add(GRH_SIZE) as u32,

@@ -166,9 +166,7 @@ impl Scanner {
                 Err(error) if error == ENOENT => continue,
                 path => path?,
             };
-            let mut unit = Target::lid(lid);
-            (unit.pkey, unit.address.sl) = (path.pkey.get(), path.sl());
-            match self.list_unit(&unit, port, &node) {
+            match self.list_unit(&Target::path(own, &path)?, port, &node) {
                 // The SA's tables lag behind a target that has just stopped.
                 Err(error) if error == EOPNOTSUPP => {
                     say!(own, "LID {} no longer offers device management", lid);

@@ -4,10 +4,12 @@
 //! for an extension gives `EOPNOTSUPP`.
 
 mod outgoing;
+mod posted;
 mod received;
 mod registration;
 
 pub use outgoing::{Outgoing, Shape};
+pub use posted::Posted;
 pub use received::Received;
 pub use registration::{count_refusal, features, Notices, Registration};
 
@@ -25,8 +27,26 @@ use mad_proto::{
 
 /// What an agent does with its packets.
 ///
-/// The methods may sleep, and may run at the same time as each other. They hold up the other
-/// agents of the QP while they run, and must not wait for a MAD or drop an [`Agent`].
+/// The methods may sleep, and may run at the same time as each other. They must not wait for a
+/// MAD or drop an [`Agent`]. See also [`Registration::nonblocking`].
+///
+/// # Examples
+///
+/// ```
+/// use rdma::address::Arrival;
+/// use rdma::agent::{Endpoint, Handler, Received};
+///
+/// struct Logger;
+///
+/// impl Handler for Logger {
+///     fn received(&self, _: Endpoint<'_>, mad: Received, from: &Arrival, request: Option<u64>) {
+///         match request {
+///             Some(cookie) => pr_info!("post {} is answered\n", cookie),
+///             None => pr_info!("{} bytes from LID {}\n", mad.size(), from.lid()),
+///         }
+///     }
+/// }
+/// ```
 pub trait Handler: Send + Sync + 'static {
     /// A MAD has come. If it answers one of the agent's posts, `request` is that post's cookie, and
     /// [`Self::completed`] follows.
@@ -42,20 +62,48 @@ pub trait Handler: Send + Sync + 'static {
 }
 
 /// The end of a post.
+///
+/// # Examples
+///
+/// ```
+/// use rdma::agent::Completed;
+///
+/// fn log(end: Completed<'_>) {
+///     if end.result == Err(ETIMEDOUT) {
+///         pr_info!("post {} gave up after {} retries\n", end.cookie, end.retries);
+///     }
+/// }
+/// ```
 pub struct Completed<'a> {
     /// What was given to [`Outgoing::post`].
     pub cookie: u64,
     /// The header that was sent.
     pub header: &'a Header,
-    /// `ETIMEDOUT` if no response or ACK came, `ECANCELED` if the agent is going, `ECONNABORTED` if
-    /// the RMPP transfer was aborted, `ELOOP` after too many redirects, and `ECOMM` if the device
-    /// failed to send it.
+    /// `ETIMEDOUT` if no response or ACK came, `ECANCELED` if it was cancelled or the agent is
+    /// going, `ECONNABORTED` if the RMPP transfer was aborted, `ELOOP` after too many redirects,
+    /// and `ECOMM` if the device failed to send it.
     pub result: Result,
     /// How many times it was sent again.
     pub retries: u32,
+    /// With `ECOMM`, the device's own code for the failure.
+    pub vendor_error: u32,
 }
 
 /// Why an agent discards a MAD.
+///
+/// # Examples
+///
+/// ```
+/// use rdma::agent::{Discard, Endpoint, Received};
+///
+/// fn keep(agent: Endpoint<'_>, unread: &mut KVec<Received>, mad: Received) {
+///     if unread.len() >= 100 {
+///         agent.count_discard(Discard::UnreadLimit);
+///     } else if unread.push(mad, GFP_KERNEL).is_err() {
+///         agent.count_discard(Discard::NoMemory);
+///     }
+/// }
+/// ```
 #[derive(Clone, Copy)]
 pub enum Discard {
     /// Its reader is too far behind.
@@ -80,6 +128,25 @@ struct Context<H> {
 /// # Invariants
 ///
 /// `raw` is registered with `context` and the callbacks for `H`.
+///
+/// # Examples
+///
+/// ```
+/// use mad_proto::wire::Qp;
+/// use rdma::agent::{Agent, Handler, Registration};
+/// use rdma::device::Port;
+///
+/// fn start<H: Handler>(port: &Port, handler: H) -> Result<Agent<H>> {
+///     let agent = Agent::register(port, &Registration::new(Qp::Gsi, b"mine"), handler)?;
+///     pr_info!("agent {} is registered\n", agent.endpoint().id());
+///     Ok(agent)
+/// }
+///
+/// fn up_to_date<H: Handler>(agent: &Agent<H>) -> &H {
+///     agent.flush_completions();
+///     agent.handler()
+/// }
+/// ```
 pub struct Agent<H: Handler> {
     raw: NonNull<sys::ib_mad_agent>,
     context: KBox<Context<H>>,
@@ -123,7 +190,8 @@ impl<H: Handler> Agent<H> {
         &self.context.handler
     }
 
-    /// Waits until the completions that the device has reported have reached the handler.
+    /// Waits until the completions that the device has reported have reached the handler. A
+    /// handler must not call this.
     pub fn flush_completions(&self) {
         if let Some(flush) = self
             .context
@@ -165,9 +233,8 @@ impl<H: Handler> Agent<H> {
         // A local SMP comes with its sender's buffer, whoever that is and whatever it holds.
         let is_answer = !request.is_null() && mad.mad().header.is_response();
         // SAFETY: As above. Every buffer of this agent was posted by `Outgoing`.
-        let cookie = unsafe {
-            (is_answer && (*request).mad_agent == raw).then(|| outgoing::cookie(request))
-        };
+        let cookie =
+            unsafe { (is_answer && (*request).mad_agent == raw).then(|| posted::cookie(request)) };
         handler.received(endpoint, mad, &arrival, cookie);
     }
 
@@ -193,14 +260,14 @@ impl<H: Handler> Agent<H> {
     unsafe extern "C" fn on_send(raw: *mut sys::ib_mad_agent, end: *mut sys::ib_mad_send_wc) {
         // SAFETY: The layer passes a valid completion, and with it hands back a buffer that
         // `Outgoing` posted.
-        let ((handler, endpoint), status, sent) = unsafe {
+        let ((handler, endpoint), end, sent) = unsafe {
             (
                 Self::context(raw),
-                (*end).status,
-                outgoing::Sent::new((*end).send_buf),
+                &*end,
+                posted::Sent::new((*end).send_buf),
             )
         };
-        let result = match status {
+        let result = match end.status {
             sys::IB_WC_SUCCESS => Ok(()),
             sys::IB_WC_RESP_TIMEOUT_ERR => Err(ETIMEDOUT),
             sys::IB_WC_WR_FLUSH_ERR => Err(ECANCELED),
@@ -208,7 +275,7 @@ impl<H: Handler> Agent<H> {
             sys::IB_WC_REM_INV_REQ_ERR => Err(ELOOP),
             _ => Err(ECOMM),
         };
-        handler.completed(endpoint, sent.completed(result));
+        handler.completed(endpoint, sent.completed(result, end.vendor_err));
     }
 }
 
@@ -235,6 +302,31 @@ impl<H> Context<H> {
 /// # Invariants
 ///
 /// `raw` is an agent on `port` that is alive for `'a`.
+///
+/// # Examples
+///
+/// ```
+/// use mad_proto::wire::Mad;
+/// use rdma::address::{Address, Arrival, Datagram};
+/// use rdma::agent::{Endpoint, Outgoing};
+///
+/// /// Answers with `mad` as a datagram if it can, and otherwise posts `copy`.
+/// fn reply(agent: Endpoint<'_>, to: &Arrival, mad: &Mad, copy: Outgoing<'_>) -> Result {
+///     let address = to.reply_address(agent.port())?;
+///     let datagram = Datagram::to(&address, to.qp(), to.pkey_index());
+///     match datagram.and_then(|datagram| agent.send_datagram(&datagram, mad)) {
+///         Some(result) => result,
+///         None => copy.post(agent.reply_ah(to)?, 0),
+///     }
+/// }
+///
+/// fn send_long(agent: Endpoint<'_>, lid: u16, message: Outgoing<'_>) -> Result {
+///     if !agent.has_rmpp() {
+///         return Err(EMSGSIZE);
+///     }
+///     message.post(agent.ah(&Address { lid, ..Address::default() })?, 0)
+/// }
+/// ```
 #[derive(Clone, Copy)]
 pub struct Endpoint<'a> {
     raw: NonNull<sys::ib_mad_agent>,
@@ -256,6 +348,12 @@ impl<'a> Endpoint<'a> {
         unsafe { (*self.raw.as_ptr()).hi_tid }
     }
 
+    /// Whether the MAD layer runs RMPP for the agent.
+    pub fn has_rmpp(self) -> bool {
+        // SAFETY: The agent is alive.
+        unsafe { sys::ib_mad_kernel_rmpp_agent(self.raw.as_ptr()) != 0 }
+    }
+
     /// Makes an address handle. May sleep.
     pub fn ah(self, address: &Address) -> Result<Arc<Ah>> {
         // SAFETY: An agent's QP is in the MAD layer's domain at its port.
@@ -275,7 +373,7 @@ impl<'a> Endpoint<'a> {
     ///
     /// With `None` nothing has happened, and the MAD is to be posted instead. That is so while the
     /// send queue is full, for example, and always on the C MAD layer.
-    #[inline(always)]
+    #[inline]
     #[must_use]
     pub fn send_datagram(self, to: &Datagram, mad: &Mad) -> Option<Result> {
         let send = self.extensions?.send_datagram?;

@@ -2,7 +2,11 @@
 
 //! A MAD or an RMPP message on its way out.
 
-use super::{registration::policy_flags, Completed, Endpoint};
+use super::{
+    posted::{Keep, Posted, Sent},
+    registration::policy_flags,
+    Endpoint,
+};
 use crate::{address::Ah, sys};
 use core::{
     mem::ManuallyDrop,
@@ -19,10 +23,31 @@ use mad_proto::{
     wire::{Header, HEADER_SIZE},
 };
 
-// A buffer's two context pointers hold its address handle and a 64-bit cookie.
-static_assert!(size_of::<*mut c_void>() == size_of::<u64>());
-
 /// The size and the receiver of a message.
+///
+/// # Examples
+///
+/// ```
+/// use mad_proto::wire::{BASE_VERSION, HEADER_SIZE, MAD_SIZE};
+/// use rdma::agent::{Endpoint, Outgoing, Shape};
+///
+/// const ONE_MAD: Shape = Shape {
+///     qp: 1,
+///     pkey_index: 0,
+///     base_version: BASE_VERSION,
+///     rmpp: false,
+///     header_len: HEADER_SIZE,
+///     data_len: MAD_SIZE - HEADER_SIZE,
+///     accounted: false,
+/// };
+///
+/// fn one_mad(agent: Endpoint<'_>, may_sleep: bool) -> Result<Outgoing<'_>> {
+///     match may_sleep {
+///         true => agent.create(&ONE_MAD),
+///         false => agent.create_atomic(&ONE_MAD),
+///     }
+/// }
+/// ```
 #[derive(Clone, Copy)]
 pub struct Shape {
     /// The remote QP.
@@ -47,6 +72,34 @@ pub struct Shape {
 ///
 /// `raw` is an unposted buffer of the endpoint's agent, whose `mad` holds at least `len` bytes, and
 /// `len` is at least the size of a [`Header`].
+///
+/// # Examples
+///
+/// ```
+/// use kernel::sync::Arc;
+/// use mad_proto::{engine::Policy, wire::Header};
+/// use rdma::address::Ah;
+/// use rdma::agent::{Endpoint, Outgoing, Posted};
+///
+/// /// Makes a request that follows redirects, and ends within 5 seconds.
+/// fn ask(agent: Endpoint<'_>, mut mad: Outgoing<'_>, to: Arc<Ah>, cookie: u64) -> Result<Posted> {
+///     mad.header().set_agent_id(agent.id());
+///     mad.set_timeout(1000, 3);
+///     mad.set_policy(&Policy { redirect: true, back_off: true, deadline_ms: 5000 })?;
+///     mad.post_tracked(to, cookie)
+/// }
+///
+/// /// Sends a vendor's RMPP message of ones, which expects no response.
+/// fn tell(mut message: Outgoing<'_>, header: Header, oui: u32, to: Arc<Ah>) -> Result {
+///     *message.header() = header;
+///     message.bytes().get_mut(36..40).ok_or(EINVAL)?.copy_from_slice(&oui.to_be_bytes());
+///     message.fill_segments(|piece| {
+///         piece.fill(1);
+///         Ok(())
+///     })?;
+///     message.post(to, 0)
+/// }
+/// ```
 pub struct Outgoing<'a> {
     raw: NonNull<sys::ib_mad_send_buf>,
     len: usize,
@@ -57,13 +110,22 @@ impl<'a> Endpoint<'a> {
     /// Allocates a message. May sleep.
     #[inline]
     pub fn create(self, shape: &Shape) -> Result<Outgoing<'a>> {
+        self.allocate(shape, bindings::GFP_KERNEL)
+    }
+
+    /// Allocates a message without sleeping, as under a spinlock.
+    pub fn create_atomic(self, shape: &Shape) -> Result<Outgoing<'a>> {
+        self.allocate(shape, bindings::GFP_ATOMIC)
+    }
+
+    #[inline]
+    fn allocate(self, shape: &Shape, mut gfp: bindings::gfp_t) -> Result<Outgoing<'a>> {
         if shape.header_len < HEADER_SIZE {
             return Err(EINVAL);
         }
-        let gfp = match shape.accounted {
-            true => bindings::GFP_KERNEL_ACCOUNT,
-            false => bindings::GFP_KERNEL,
-        };
+        if shape.accounted {
+            gfp |= bindings::GFP_KERNEL_ACCOUNT & !bindings::GFP_KERNEL;
+        }
         let len = shape.header_len.saturating_add(shape.data_len);
         // The C MAD layer trusts these two to be sane.
         if shape.header_len >= mad_proto::wire::MAD_SIZE || len > c_int::MAX as usize / 2 {
@@ -111,7 +173,7 @@ impl Outgoing<'_> {
         unsafe { &mut *(*self.as_raw()).mad.cast() }
     }
 
-    /// Passes the data of an RMPP message to `fill`, a piece at a time.
+    /// Passes the data of an RMPP message to `fill`, a piece at a time. May sleep.
     pub fn fill_segments(&mut self, mut fill: impl FnMut(&mut [u8]) -> Result) -> Result {
         // SAFETY: By the invariant the buffer is ours.
         let (count, size, mut left) = unsafe {
@@ -162,10 +224,11 @@ impl Outgoing<'_> {
     pub fn set_timeout(&mut self, timeout_ms: u32, retries: u32) {
         // SAFETY: By the invariant the buffer is ours.
         let raw = unsafe { self.raw.as_mut() };
-        (raw.timeout_ms, raw.retries) = (timeout_ms as c_int, retries as c_int);
+        raw.timeout_ms = timeout_ms.try_into().unwrap_or(c_int::MAX);
+        raw.retries = retries.try_into().unwrap_or(c_int::MAX);
     }
 
-    /// Replaces the agent's policy for this request.
+    /// Replaces the agent's policy for this request. The C MAD layer gives `EOPNOTSUPP`.
     pub fn set_policy(&mut self, policy: &Policy) -> Result {
         let set = self.endpoint.extensions.and_then(|ops| ops.set_send_policy);
         // SAFETY: By the invariant the buffer is unposted.
@@ -175,18 +238,33 @@ impl Outgoing<'_> {
     }
 
     /// Sends the message to `ah`. On success, the handler hears of its end exactly once, with
-    /// `cookie`. May sleep.
-    #[inline(always)]
+    /// `cookie`. It may sleep for a directed SMP, and if it fails with the last reference to `ah`.
+    #[inline]
     pub fn post(self, ah: Arc<Ah>, cookie: u64) -> Result {
-        if !ah.is_for(self.endpoint.port) {
-            return Err(EINVAL);
-        }
+        let raw_ah = self.usable(&ah)?;
+        self.submit(raw_ah, Keep::Ah(ah), cookie)
+    }
+
+    /// Like [`Self::post`], but allocates a handle by which the post can be changed. May sleep.
+    pub fn post_tracked(self, ah: Arc<Ah>, cookie: u64) -> Result<Posted> {
+        let raw_ah = self.usable(&ah)?;
+        let posted = Posted::new(self.as_raw(), ah)?;
+        self.submit(raw_ah, posted.keep(), cookie).map(|()| posted)
+    }
+
+    #[inline]
+    fn usable(&self, ah: &Ah) -> Result<*mut sys::ib_ah> {
+        (ah.is_for(self.endpoint.port).then(|| ah.as_raw())).ok_or(EINVAL)
+    }
+
+    #[inline]
+    fn submit(self, ah: *mut sys::ib_ah, keep: Keep, cookie: u64) -> Result {
         let raw = ManuallyDrop::new(self).as_raw();
-        // SAFETY: The buffer is ours until the post succeeds. It keeps the address handle alive
-        // until `Sent` frees both.
+        // SAFETY: The buffer is ours until the post succeeds. Both callers have put `ah` in `keep`,
+        // which holds it until `Sent` frees the buffer.
         unsafe {
-            (*raw).ah = ah.as_raw();
-            (*raw).context = [ah.into_raw().cast_mut().cast(), cookie as *mut c_void];
+            (*raw).ah = ah;
+            (*raw).context = keep.into_context(cookie);
             to_result(sys::ib_post_send_mad(raw, null_mut())).inspect_err(|_| drop(Sent::new(raw)))
         }
     }
@@ -196,60 +274,5 @@ impl Drop for Outgoing<'_> {
     fn drop(&mut self) {
         // SAFETY: By the invariant the buffer is unposted.
         unsafe { sys::ib_free_send_mad(self.as_raw()) }
-    }
-}
-
-/// The cookie of a buffer.
-///
-/// # Safety
-///
-/// `raw` must be a live buffer that [`Outgoing::post`] has prepared.
-#[inline]
-pub(super) unsafe fn cookie(raw: *mut sys::ib_mad_send_buf) -> u64 {
-    // SAFETY: The caller vouches for the buffer, whose context no longer changes.
-    let [_, cookie] = unsafe { (*raw).context };
-    cookie as u64
-}
-
-/// A buffer that has come back from a post.
-///
-/// # Invariants
-///
-/// [`Outgoing::post`] has prepared the buffer, and the MAD layer has finished with it.
-pub(super) struct Sent(*mut sys::ib_mad_send_buf);
-
-impl Sent {
-    /// # Safety
-    ///
-    /// The invariant must hold, and the buffer must not be used again.
-    #[inline]
-    pub(super) unsafe fn new(raw: *mut sys::ib_mad_send_buf) -> Self {
-        Self(raw)
-    }
-
-    #[inline]
-    pub(super) fn completed(&self, result: Result) -> Completed<'_> {
-        // SAFETY: By the invariant the buffer is ours, and it was made with room for a header.
-        unsafe {
-            Completed {
-                cookie: cookie(self.0),
-                header: &*(*self.0).mad.cast(),
-                retries: (*self.0).retries as u32,
-                result,
-            }
-        }
-    }
-}
-
-impl Drop for Sent {
-    #[inline]
-    fn drop(&mut self) {
-        // SAFETY: By the invariant the buffer is ours, and its first context is an `Arc<Ah>`. That
-        // goes first, while the buffer still keeps the agent and its port open.
-        unsafe {
-            let [ah, _] = (*self.0).context;
-            drop(Arc::from_raw(ah.cast::<Ah>()));
-            sys::ib_free_send_mad(self.0);
-        }
     }
 }

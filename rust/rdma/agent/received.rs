@@ -19,6 +19,25 @@ use mad_proto::wire::{class, Mad};
 /// This owns the receive. Its list links at least one buffer, each of `mad_seg_size` bytes, which
 /// is at least the size of a [`Mad`]. Other agents may be reading it too. If `is_shareable`, it is the
 /// start of an `ib_mad_shared_recv`.
+///
+/// # Examples
+///
+/// ```
+/// use rdma::agent::Received;
+///
+/// fn bytes_of(message: &Received) -> Result<KVVec<u8>> {
+///     let mut bytes = KVVec::with_capacity(message.size(), GFP_KERNEL)?;
+///     for piece in message.pieces() {
+///         bytes.extend_from_slice(piece, GFP_KERNEL)?;
+///     }
+///     Ok(bytes)
+/// }
+///
+/// fn describe(message: &Received) {
+///     pr_info!("{:?}, in {} bytes of memory\n", message.mad().header, message.memory());
+///     pr_info!("{} of {} bytes at first\n", message.first_packet().len(), message.packet_size());
+/// }
+/// ```
 pub struct Received {
     raw: NonNull<sys::ib_mad_recv_wc>,
     memory: u32,
@@ -65,6 +84,7 @@ impl Received {
 
     /// The C receive, which must not be written to.
     #[inline]
+    #[doc(hidden)]
     pub fn as_raw(&self) -> *mut sys::ib_mad_recv_wc {
         self.raw.as_ptr()
     }
@@ -109,6 +129,7 @@ impl Received {
     }
 
     /// A count that is zero at first, and is the same for all agents that have this message.
+    #[doc(hidden)]
     pub fn holders(&self) -> Option<&Atomic<i32>> {
         let shared = self.as_raw().cast::<sys::ib_mad_shared_recv>();
         // SAFETY: By the invariant the field exists, and everyone uses it as an atomic `int`.
@@ -117,6 +138,7 @@ impl Received {
 
     /// Charges its memory to `cgroup` until it is dropped, if that has room to spare. May sleep. The
     /// C MAD layer allocates from caches that cannot be charged, so there this does nothing.
+    #[doc(hidden)]
     pub fn charge_to(&self, cgroup: &Cgroup) {
         if !cgroup.has_room_for(self.memory()) {
             return;

@@ -19,6 +19,17 @@ pub(super) type Callbacks = (
 );
 
 /// The notices that a listener for SA Reports subscribes to.
+///
+/// # Examples
+///
+/// ```
+/// use mad_proto::notice::trap;
+/// use rdma::agent::Notices;
+///
+/// fn link_changes_of(switch: u16) -> Notices<'static> {
+///     Notices { traps: &[trap::LINK_STATE], lids: (switch, switch), ..Notices::default() }
+/// }
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Notices<'a> {
     /// Generic trap numbers. With none, there is no subscription.
@@ -30,6 +41,27 @@ pub struct Notices<'a> {
 }
 
 /// The arguments of [`super::Agent::register`].
+///
+/// # Examples
+///
+/// ```
+/// use mad_proto::registration::{Claim, Filter, Role};
+/// use mad_proto::wire::{class, method, Qp};
+/// use rdma::agent::Registration;
+///
+/// /// A listener, which gets a copy of each query for paths that the port's SA is sent.
+/// fn path_queries() -> Result<Registration<'static>> {
+///     let claim = Claim {
+///         class: class::SA,
+///         version: 2,
+///         methods: (1 << method::GET) | (1 << method::GET_TABLE),
+///         attributes: Filter::new(&[0x35]).ok_or(E2BIG)?,
+///         role: Role::Listener,
+///         ..Claim::default()
+///     };
+///     Ok(Registration { claim: Some(claim), ..Registration::new(Qp::Gsi, b"mine") })
+/// }
+/// ```
 #[derive(Clone, Copy)]
 pub struct Registration<'a> {
     /// The QP.
@@ -185,6 +217,21 @@ pub(super) fn extensions() -> Option<&'static sys::ib_mad_ext_ops> {
 
 /// Counts a registration that a limit of the caller's own has refused, where the MAD layer keeps
 /// counters. May sleep.
+///
+/// # Examples
+///
+/// ```
+/// use mad_proto::wire::Qp;
+/// use rdma::{agent::count_refusal, device::Port};
+///
+/// fn admit(port: &Port, agents_of_user: usize) -> Result {
+///     if agents_of_user >= 32 {
+///         count_refusal(port, Qp::Gsi);
+///         return Err(ENOSPC);
+///     }
+///     Ok(())
+/// }
+/// ```
 pub fn count_refusal(port: &Port, qp: Qp) {
     if let Some(count) = extensions().and_then(|ops| ops.count_refusal) {
         // SAFETY: The function only compares its arguments with those of the open QPs.
@@ -193,6 +240,14 @@ pub fn count_refusal(port: &Port, qp: Qp) {
 }
 
 /// The `IB_MAD_FEATURE_*` bits of the MAD layer that is loaded.
+///
+/// # Examples
+///
+/// ```
+/// fn has_listeners() -> bool {
+///     rdma::agent::features() & rdma_bindings::IB_MAD_FEATURE_LISTEN != 0
+/// }
+/// ```
 pub fn features() -> u32 {
     extensions().map_or(0, |ops| ops.features)
 }

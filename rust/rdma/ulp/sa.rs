@@ -15,6 +15,17 @@ use zerocopy::{FromBytes, IntoBytes};
 const WELL_KNOWN_GUID: u128 = 0x0200_0000_0000_0002;
 
 /// The records that equal a pattern in some of their fields.
+///
+/// # Examples
+///
+/// ```
+/// use mad_proto::sa::NodeRecord;
+/// use rdma::ulp::Query;
+///
+/// fn node_with(lid: u16) -> Query<NodeRecord> {
+///     Query::by(NodeRecord::BY_LID, |node: &mut NodeRecord| node.lid.set(lid))
+/// }
+/// ```
 pub struct Query<A> {
     /// The pattern.
     pub record: A,
@@ -43,6 +54,19 @@ impl<A: Attribute> Query<A> {
 }
 
 /// The answer to [`Sa::table`].
+///
+/// # Examples
+///
+/// ```
+/// use mad_proto::sa::NodeRecord;
+/// use rdma::ulp::{Query, Sa, Table};
+///
+/// fn highest_lid(sa: &Sa<'_>) -> Result<Option<u16>> {
+///     let nodes: Table<NodeRecord> = sa.table(&Query::all())?;
+///     let highest = nodes.records()?.map(|node| node.lid.get()).max();
+///     Ok(highest)
+/// }
+/// ```
 pub struct Table<A>(Response, core::marker::PhantomData<A>);
 
 impl<A: Attribute> Table<A> {
@@ -54,6 +78,25 @@ impl<A: Attribute> Table<A> {
 }
 
 /// The SA, where the port knew it to be when [`Requester::sa`] was called.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::time::Delta;
+/// use mad_proto::sa::Attribute;
+/// use rdma::ulp::{Query, Requester, Sa};
+///
+/// const DELETE: u8 = 0x15;
+///
+/// /// Adds a record, reads it back and removes it, all in a partition of its own.
+/// fn try_out<A: Attribute>(requester: &Requester, record: &Query<A>) -> Result<A> {
+///     let sa: Sa<'_> = requester.sa(Delta::from_secs(10))?.by(0x8001, 0);
+///     sa.set(record)?;
+///     let stored = sa.get(record);
+///     sa.call(DELETE, record)?.check()?;
+///     stored
+/// }
+/// ```
 pub struct Sa<'a> {
     requester: &'a Requester,
     target: Target,

@@ -16,6 +16,19 @@ use mad_proto::{
 };
 
 /// What a [`Subscriber`] hears.
+///
+/// # Examples
+///
+/// ```
+/// use rdma::ulp::Heard;
+///
+/// fn log(heard: Heard<'_>) {
+///     match heard {
+///         Heard::Notice(notice) => pr_info!("trap {:?}\n", notice.trap()),
+///         Heard::Gap => pr_info!("it is time to read the SA again\n"),
+///     }
+/// }
+/// ```
 #[derive(Clone, Copy)]
 pub enum Heard<'a> {
     /// One of the notices that it asked for.
@@ -37,6 +50,18 @@ impl Handler for Ear {
 }
 
 /// A share in the port's subscriptions. Dropping it gives that up, and waits for its callback.
+///
+/// # Examples
+///
+/// ```
+/// use mad_proto::notice::trap;
+/// use rdma::{agent::Notices, device::Port, ulp::Subscriber};
+///
+/// fn watch_departures(port: &Port) -> Result<Subscriber> {
+///     let notices = Notices { traps: &[trap::GID_OUT_OF_SERVICE], ..Notices::default() };
+///     Subscriber::new(port, c"mine", notices, |_| pr_info!("a port may have left\n"))
+/// }
+/// ```
 pub struct Subscriber {
     _agent: Agent<Ear>,
 }

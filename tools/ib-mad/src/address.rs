@@ -74,11 +74,13 @@ impl Address {
 pub struct Route(Vec<u8>);
 
 impl Route {
+    pub(crate) const TOO_LONG: Error = Error::Invalid("a directed route has at most 63 hops");
+
     /// The route through these ports, of which there can be 63.
     pub fn new(ports: &[u8]) -> Result<Self> {
         match ports.len() {
-            ..=63 => Ok(Self(ports.into())),
-            _ => Err(Error::Invalid("a directed route has at most 63 hops")),
+            ..=crate::smp::MAX_HOPS => Ok(Self(ports.into())),
+            _ => Err(Self::TOO_LONG),
         }
     }
 

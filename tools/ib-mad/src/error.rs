@@ -131,10 +131,10 @@ fn meaning(code: u16) -> &'static str {
     match code & 0x1c {
         _ if code & status::BUSY != 0 => "it is busy",
         _ if code & status::REDIRECT != 0 => "it redirects the request",
-        0x04 => "it lacks this version of the class",
-        0x08 => "it lacks this method",
+        status::BAD_VERSION => "it lacks this version of the class",
+        status::BAD_METHOD => "it lacks this method",
         status::UNSUPPORTED => "it lacks this method for this attribute",
-        0x1c => "a field or the modifier is invalid",
+        status::INVALID => "a field or the modifier is invalid",
         _ => match code {
             0x0100 => "from an SA, this means that it is out of resources",
             0x0200 => "from an SA, this means that the request is invalid",

@@ -6,18 +6,12 @@ use crate::{
     abi::{RecordHeader, HEADER},
     sa::{self, SaHeader},
     wire::{self, class, method, status, Header, Mad, MAD_SIZE, PERMISSIVE_LID, RMPP_HEADER_SIZE},
-    Address, Attribute, Destination, Error, Result,
+    Address, Attribute, Destination, Error, Result, Route,
 };
-use mad_proto::rmpp;
+use mad_proto::{rmpp, smp};
 use std::{fmt, time::Duration};
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 use zerocopy_derive::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
-
-/// The size of an SMP's attribute.
-const SMP_DATA: usize = 64;
-/// Where a directed SMP has its DrSLID and DrDLID, and its first hop.
-const DIRECTED_LIDS: usize = 32;
-const FIRST_HOP: usize = 129;
 
 #[derive(FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned)]
 #[repr(C, packed)]
@@ -78,7 +72,7 @@ impl Message {
         Self::from_record([to.header().as_bytes(), mad].concat())
     }
 
-    /// A MAD of zeros. With a [`Route`](crate::Route), `class` is that of subnet management.
+    /// A MAD of zeros. With a [`Route`], `class` is that of subnet management.
     pub fn new<'a>(
         to: impl Into<Destination<'a>>,
         (class, version): (u8, u8),
@@ -97,11 +91,7 @@ impl Message {
         let mut address = match to.into() {
             Destination::Address(address) => address,
             Destination::Route(route) if class::is_smp(class) => {
-                let hops = route.ports();
-                mad.header.class = class::SM_DIRECTED;
-                mad.header.class_specific = [0, hops.len() as u8];
-                mad.as_mut_bytes()[DIRECTED_LIDS..][..4].fill(0xff);
-                mad.as_mut_bytes()[FIRST_HOP..][..hops.len()].copy_from_slice(hops);
+                smp::direct(&mut mad, route.ports()).ok_or(Route::TOO_LONG)?;
                 PERMISSIVE_LID.into()
             }
             Destination::Route(_) => return Err(Error::Invalid("only an SMP can be directed")),
@@ -130,13 +120,7 @@ impl Message {
     pub fn reply(&self) -> Self {
         let mut reply = Self::from_bytes(self.peer(), self.mad().as_bytes());
         let Mad { header, rmpp, .. } = &mut reply.start_mut().mad;
-        header.status.set(0);
-        match header.method {
-            method::SET => header.method = method::GET_RESPONSE,
-            method::TRAP => header.method = method::TRAP_REPRESS,
-            method::SEND if header.class == class::BASEBOARD => header.modifier |= 1,
-            _ => header.method |= method::RESPONSE,
-        }
+        *header = header.response();
         if class::has_rmpp(header.class) {
             rmpp.zero();
         }
@@ -241,10 +225,7 @@ impl Message {
 
     /// The status, without the direction bit of a directed SMP.
     pub fn status(&self) -> u16 {
-        match self.header().class {
-            class::SM_DIRECTED => self.header().status.get() & !status::RETURNING,
-            _ => self.header().status.get(),
-        }
+        self.header().plain_status()
     }
 
     /// Turns a status into [`Error::Status`].
@@ -269,7 +250,7 @@ impl Message {
         let class = self.header().class;
         let start = class::attribute_offset(class).min(self.len);
         match class::is_smp(class) {
-            true => start..self.len.min(start + SMP_DATA),
+            true => start..self.len.min(start + smp::DATA_SIZE),
             false => start..self.len,
         }
     }
@@ -352,7 +333,7 @@ impl fmt::Debug for Message {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{sa::NodeRecord, smp::NodeInfo, Route};
+    use crate::{sa::NodeRecord, smp::NodeInfo};
 
     #[test]
     fn a_message_of_any_class_and_length_can_be_read_and_answered() {
