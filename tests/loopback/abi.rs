@@ -31,6 +31,8 @@ pub const MAX_MAD: usize = 2048;
 pub const GRH_LEN: usize = 40;
 /// The length of a port's P_Key table.
 pub const PKEYS: usize = 4;
+/// An attribute that the SMA leaves to the agents, though a MAD layer cannot know that it will.
+pub const DECLINED: u16 = 0xff7f;
 
 /// Bits of [`Shape::flags`]. With none, a device is a channel adapter with QP0 and QP1.
 pub mod shape {

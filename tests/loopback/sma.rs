@@ -2,7 +2,7 @@
 
 //! The driver's `process_mad`: a small subnet management agent, and a record of each call.
 
-use crate::abi::{mark, shape, Meta, Reg, Shape, GRH_LEN, PKEYS};
+use crate::abi::{mark, shape, Meta, Reg, Shape, DECLINED, GRH_LEN, PKEYS};
 use crate::device::{errno, Hca};
 use crate::helpers::loopback_can_sleep;
 use crate::network::{Port, MAX_CAPTURED};
@@ -94,7 +94,7 @@ impl Port {
         }
         match (request[1], request[3]) {
             (_, TRAP_REPRESS) => return SUCCESS | CONSUMED,
-            (LID_ROUTED | DIRECTED, GET | SET) if attr != SM_INFO => echo(request, reply),
+            (LID_ROUTED | DIRECTED, GET | SET) if ![SM_INFO, DECLINED].contains(&attr) => echo(request, reply),
             _ => return SUCCESS,
         }
         match (request[0], request[3], attr) {

@@ -64,6 +64,16 @@ pub fn wait_until(what: &str, mut done: impl FnMut() -> bool) {
     }
 }
 
+/// Waits until no other task can run. The kernel has then done all the work that it had queued,
+/// on whichever threads, except for work that has gone to sleep.
+#[track_caller]
+pub fn await_idle() {
+    wait_until("no other task can run", || {
+        let load = std::fs::read_to_string("/proc/loadavg").unwrap();
+        load.contains(" 1/")
+    });
+}
+
 /// Issues an ioctl whose argument is `arg`, which must be as large as the command expects.
 fn ioctl<T: zerocopy::FromBytes>(file: &impl AsRawFd, cmd: u32, arg: &mut T) -> io::Result<u32> {
     // SAFETY: Each caller in this crate passes the structure of its command, and `FromBytes` makes

@@ -5,7 +5,7 @@
 #[path = "../../loopback/abi.rs"]
 mod abi;
 
-pub use abi::{mark, shape, Meta, QpInfo, Reg, GRH_LEN, MAX_MAD, PKEYS, REGS, WITH_GRH};
+pub use abi::{mark, shape, Meta, QpInfo, Reg, DECLINED, GRH_LEN, MAX_MAD, PKEYS, REGS, WITH_GRH};
 
 use crate::mad::{class, method, Mad};
 use crate::{ioctl, unless_empty, PATIENCE};
@@ -295,18 +295,25 @@ impl Port {
     /// port sent before then. This is how a test shows that something did not happen.
     ///
     /// It queues a request that nobody serves behind those packets, and waits for its refusal.
+    /// The request is one that firmware might answer, so it takes the slowest way through the layer.
     #[track_caller]
     pub fn settle(&self, qp: u32) -> Vec<Captured> {
-        let class = if qp == 0 { class::SM } else { 0x2f };
+        let class = if qp == 0 {
+            class::SM
+        } else {
+            class::VENDOR_FIRMWARE
+        };
         self.inject(
             &Mad::new(class, method::GET)
                 .with_version(0x7f)
+                .with_attr(DECLINED)
                 .with_tid(FENCE_TID),
         );
         let mut before = Vec::new();
         loop {
             let packet = self.sent();
             if packet.mad.tid() == FENCE_TID {
+                crate::await_idle();
                 return before;
             }
             before.push(packet);

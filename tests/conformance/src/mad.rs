@@ -12,6 +12,8 @@ pub mod class {
     pub const BOARD: u8 = 0x05;
     pub const DEVICE: u8 = 0x06;
     pub const CM: u8 = 0x07;
+    /// A vendor class without an OUI, which Mellanox's drivers offer to their firmware.
+    pub const VENDOR_FIRMWARE: u8 = 0x0a;
     /// The first vendor class that has an OUI and RMPP.
     pub const VENDOR: u8 = 0x30;
     pub const DIRECTED: u8 = 0x81;

@@ -21,6 +21,7 @@ pub fn drain_qp(port: &Port, qp: u32) {
     wait_until("the receive queue is full", || {
         port.qp(qp).unwrap().receives == RECV_DEPTH
     });
+    await_idle();
 }
 
 /// One of our core's counters.

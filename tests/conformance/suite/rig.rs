@@ -6,7 +6,7 @@ pub use conformance::kagent::{option, status, Agent, Buffer, Context, Post};
 pub use conformance::loopback::*;
 pub use conformance::mad::*;
 pub use conformance::umad::{self, AgentId, Header, Record, Umad};
-pub use conformance::{wait_until, Registration, PATIENCE};
+pub use conformance::{await_idle, wait_until, Registration, PATIENCE};
 pub use libc::{EAGAIN, EFAULT, EINTR, EINVAL, EIO, ENODEV, ENOMEM, ENOSPC, EPROTONOSUPPORT};
 pub use std::time::{Duration, Instant};
 
@@ -229,6 +229,7 @@ pub fn open_with(port: &Port, wanted: Registration) -> (Umad, AgentId) {
 /// Asserts that no handler of `agent` has run since its last event was read.
 #[track_caller]
 pub fn assert_idle(agent: &Agent) {
+    await_idle();
     let event = agent.event_within(Duration::ZERO);
     assert!(event.is_none(), "unexpected event: {event:?}");
 }
