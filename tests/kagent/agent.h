@@ -22,6 +22,8 @@ struct kagent {
 	struct list_head events;
 	wait_queue_head_t wait;
 	bool closing;
+	u32 pause_ms;
+	u32 running[2];			/* send handlers and receive handlers */
 
 	u32 next_tid;			/* of a churning agent, under mutex */
 	atomic_t cancelling;		/* its cancels that have not completed */
@@ -52,6 +54,8 @@ void kagent_churn_handler(struct ib_mad_agent *mad, struct ib_mad_send_wc *wc);
 void kagent_send_handler(struct ib_mad_agent *mad, struct ib_mad_send_wc *wc);
 void kagent_recv_handler(struct ib_mad_agent *mad, struct ib_mad_send_buf *buf,
 			 struct ib_mad_recv_wc *recv);
+int kagent_pause(struct kagent *agent, u32 ms);
+int kagent_running(struct kagent *agent);
 int kagent_next_event(struct kagent *agent, struct kagent_event *args);
 void kagent_drop_events(struct kagent *agent);
 

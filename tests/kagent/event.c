@@ -15,14 +15,40 @@ struct event {
 	struct ib_wc wc;
 };
 
-static struct event *enter_handler(struct kagent *agent, struct ib_mad_send_buf *buf)
+int kagent_pause(struct kagent *agent, u32 ms)
 {
+	WRITE_ONCE(agent->pause_ms, ms);
+	wake_up(&agent->wait);
+	return 0;
+}
+
+int kagent_running(struct kagent *agent)
+{
+	guard(spinlock_irqsave)(&agent->lock);
+	return agent->running[0] + agent->running[1];
+}
+
+static struct event *enter_handler(struct kagent *agent, struct ib_mad_send_buf *buf,
+				   bool is_receive)
+{
+	u32 pause_ms = READ_ONCE(agent->pause_ms);
 	struct event *event;
 
 	WARN(READ_ONCE(agent->caller) == current, "handler called from post or modify\n");
 	WARN(in_atomic() || irqs_disabled() || rcu_preempt_depth(), "handler cannot sleep\n");
 
 	event = kzalloc(sizeof(*event), GFP_KERNEL | __GFP_NOFAIL);
+	event->report.is_receive = is_receive;
+	event->report.cpu = raw_smp_processor_id();
+	scoped_guard(spinlock_irqsave, &agent->lock) {
+		memcpy(event->report.running, agent->running, sizeof(agent->running));
+		agent->running[is_receive]++;
+	}
+	if (pause_ms)
+		wait_event_timeout(agent->wait,
+				   !READ_ONCE(agent->pause_ms) || READ_ONCE(agent->closing),
+				   msecs_to_jiffies(pause_ms));
+
 	/* A local SMP comes with its sender's buffer, which may be a stranger's. */
 	if (buf && buf->mad_agent->context != agent)
 		event->report.id = U32_MAX;
@@ -34,6 +60,7 @@ static struct event *enter_handler(struct kagent *agent, struct ib_mad_send_buf 
 static void queue_event(struct kagent *agent, struct event *event)
 {
 	guard(spinlock_irqsave)(&agent->lock);
+	agent->running[event->report.is_receive]--;
 	list_add_tail(&event->node, &agent->events);
 	wake_up(&agent->wait);
 }
@@ -42,7 +69,7 @@ void kagent_send_handler(struct ib_mad_agent *mad, struct ib_mad_send_wc *wc)
 {
 	struct kagent_send *send = wc->send_buf->context[1];
 	struct kagent *agent = mad->context;
-	struct event *event = enter_handler(agent, wc->send_buf);
+	struct event *event = enter_handler(agent, wc->send_buf, false);
 
 	event->report.status = wc->status;
 	event->report.vendor_err = wc->vendor_err;
@@ -91,10 +118,9 @@ void kagent_recv_handler(struct ib_mad_agent *mad, struct ib_mad_send_buf *buf,
 			 struct ib_mad_recv_wc *recv)
 {
 	struct kagent *agent = mad->context;
-	struct event *event = enter_handler(agent, buf);
+	struct event *event = enter_handler(agent, buf, true);
 
 	WARN_ON(recv->rmpp_list.next != &recv->recv_buf.list);
-	event->report.is_receive = true;
 	event->recv = recv;
 	event->wc = *recv->wc;
 	event->report.wc_on_stack = object_is_on_stack(recv->wc);

@@ -18,6 +18,8 @@
 #define KAGENT_EVENT		_IO('K', 7)	/* struct kagent_event */
 #define KAGENT_CLASSIFY		_IO('K', 8)	/* struct kagent_classify */
 #define KAGENT_RECLAIM		_IO('K', 9)	/* __u32 id; frees it even if posted */
+#define KAGENT_PAUSE		_IO('K', 10)	/* __u32 ms that each handler sleeps; 0 wakes them */
+#define KAGENT_RUNNING		_IO('K', 11)	/* returns how many handlers are running */
 #define KAGENT_CHURN		_IO('K', 20)	/* struct kagent_churn */
 
 /* Where a call is made. Modify and the frees always use KAGENT_LOCKED. */
@@ -111,6 +113,8 @@ struct kagent_event {
 	__u32 wc_flags;
 	__u32 vlan_id;
 	__u32 wc_on_stack;	/* the completion lay on the stack of the handler's caller */
+	__u32 cpu;		/* on which the handler began */
+	__u32 running[2];	/* the other send and receive handlers that were running then */
 	__u32 has_grh;
 	__u8 grh[40];
 };

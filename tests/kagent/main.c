@@ -165,6 +165,10 @@ static long kagent_ioctl(struct file *file, unsigned int cmd, unsigned long arg)
 		return WITH_ARGS(u32, kagent_free(agent, args, cmd == KAGENT_RECLAIM));
 	case KAGENT_EVENT:
 		return WITH_ARGS(struct kagent_event, kagent_next_event(agent, &args));
+	case KAGENT_PAUSE:
+		return WITH_ARGS(u32, kagent_pause(agent, args));
+	case KAGENT_RUNNING:
+		return kagent_running(agent);
 	case KAGENT_CHURN:
 		return WITH_ARGS(struct kagent_churn, kagent_churn(agent, &args));
 	case KAGENT_CLASSIFY:

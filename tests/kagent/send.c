@@ -85,6 +85,7 @@ void kagent_release_idle_sends(struct kagent *agent)
 	guard(mutex)(&agent->mutex);
 	guard(spinlock_irqsave)(&agent->lock);
 	agent->closing = true;
+	wake_up(&agent->wait);
 	xa_for_each(&agent->sends, id, send)
 		if (!send->posted)
 			kagent_release_send(send);

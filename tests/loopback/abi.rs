@@ -121,11 +121,14 @@ pub enum Reg {
     FailSend,
     /// Counts work requests down. The one that brings it to 0 is refused with `EIO`.
     FailPost,
+    /// While not 0, every send is refused with `EIO`.
+    RefuseSends,
     /// If not 0, `process_mad` gives [`Reg::ForcedResult`] for MADs with this attribute.
     ForcedAttr,
     /// The forced result. A forced reply echoes the request as a GetResp.
     ForcedResult,
-    /// For how many milliseconds `process_mad` sleeps before it gives the forced result.
+    /// For how many milliseconds `process_mad` sleeps before it gives the forced result. Writing 0
+    /// ends a long sleep early.
     ForcedDelay,
     /// If not 0, the output size that `process_mad` reports.
     ReplyLen,
@@ -163,6 +166,12 @@ pub enum Reg {
     AhsCreated,
     /// Calls of `process_mad` from a context that cannot sleep.
     AtomicCalls,
+    /// The CPUs on which `process_mad` has run while [`Reg::Capture`] was on, as a mask.
+    Cpus,
+    /// Sends that [`Reg::RefuseSends`] has refused since the poster last had interrupts on.
+    RefusedInOneGo,
+    /// The highest value of [`Reg::RefusedInOneGo`].
+    MostRefusedInOneGo,
     /// Packets that the capture had no room for.
     CaptureLost,
 }

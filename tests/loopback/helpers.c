@@ -7,6 +7,9 @@ struct ib_device *loopback_alloc_device(size_t size);
 int loopback_make_switch(struct ib_device *device);
 void loopback_init_interrupt(struct irq_work *work, void (*handler)(struct irq_work *));
 bool loopback_can_sleep(void);
+unsigned int loopback_cpu(void);
+bool loopback_interrupts_were_on(void);
+void loopback_end_probe(void);
 
 struct ib_device *loopback_alloc_device(size_t size)
 {
@@ -45,4 +48,26 @@ void loopback_init_interrupt(struct irq_work *work, void (*handler)(struct irq_w
 bool loopback_can_sleep(void)
 {
 	return !in_atomic() && !irqs_disabled() && !rcu_preempt_depth();
+}
+
+unsigned int loopback_cpu(void)
+{
+	return raw_smp_processor_id();
+}
+
+static void do_nothing(struct irq_work *work)
+{
+}
+
+static struct irq_work probe = IRQ_WORK_INIT_HARD(do_nothing);
+
+/* Raises an interrupt, and tells whether the one of the call before has been taken. */
+bool loopback_interrupts_were_on(void)
+{
+	return irq_work_queue(&probe);
+}
+
+void loopback_end_probe(void)
+{
+	irq_work_sync(&probe);
 }

@@ -15,6 +15,9 @@ unsafe extern "C" {
         handler: unsafe extern "C" fn(*mut irq_work),
     );
     pub(crate) safe fn loopback_can_sleep() -> bool;
+    pub(crate) safe fn loopback_cpu() -> u32;
+    pub(crate) safe fn loopback_interrupts_were_on() -> bool;
+    pub(crate) fn loopback_end_probe();
     pub(crate) fn irq_work_queue(work: *mut irq_work) -> bool;
     pub(crate) fn irq_work_sync(work: *mut irq_work);
 }

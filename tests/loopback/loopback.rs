@@ -50,6 +50,13 @@ impl kernel::Module for Loopback {
     }
 }
 
+impl Drop for Loopback {
+    fn drop(&mut self) {
+        // SAFETY: A module's exit may sleep.
+        unsafe { helpers::loopback_end_probe() };
+    }
+}
+
 /// One open file.
 #[pin_data]
 struct Control {

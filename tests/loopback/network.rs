@@ -3,6 +3,7 @@
 //! The state of all the hardware of one open file, under one lock.
 
 use crate::abi::{shape, Packet, Reg, Shape, PKEYS, REGS};
+use crate::helpers::loopback_interrupts_were_on;
 use crate::queues::{Cq, Qp};
 use crate::ring::{slots, Ring};
 use crate::trap::TrapAgent;
@@ -140,6 +141,19 @@ impl Port {
         let left = self.get(reg);
         *self.reg(reg) = left.saturating_sub(1);
         left == 1
+    }
+
+    /// Tells whether [`Reg::RefuseSends`] refuses a send, and counts it if so.
+    pub(crate) fn refuses_send(&mut self) -> bool {
+        if self.get(Reg::RefuseSends) == 0 {
+            return false;
+        }
+        if loopback_interrupts_were_on() {
+            *self.reg(Reg::RefusedInOneGo) = 0;
+        }
+        let run = self.count(Reg::RefusedInOneGo);
+        *self.reg(Reg::MostRefusedInOneGo) = run.max(self.get(Reg::MostRefusedInOneGo));
+        true
     }
 
     pub(crate) fn qp(&mut self, qpn: u32) -> Result<&mut Qp> {

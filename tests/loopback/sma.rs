@@ -4,7 +4,7 @@
 
 use crate::abi::{mark, shape, Meta, Reg, Shape, DECLINED, GRH_LEN, PKEYS};
 use crate::device::{errno, Hca};
-use crate::helpers::loopback_can_sleep;
+use crate::helpers::{loopback_can_sleep, loopback_cpu};
 use crate::network::{Port, MAX_CAPTURED};
 use crate::wire::Frame;
 use core::slice;
@@ -29,6 +29,8 @@ const NODE_INFO: u16 = 0x11;
 const PORT_INFO: u16 = 0x15;
 const SM_INFO: u16 = 0x20;
 const UNSUPPORTED: u8 = 0x0c;
+/// How often a slow command looks whether it may end.
+const NAP_MS: u32 = 250;
 /// Where the data of an InfiniBand SMP lies.
 const DATA: core::ops::Range<usize> = 64..128;
 
@@ -94,7 +96,9 @@ impl Port {
         }
         match (request[1], request[3]) {
             (_, TRAP_REPRESS) => return SUCCESS | CONSUMED,
-            (LID_ROUTED | DIRECTED, GET | SET) if ![SM_INFO, DECLINED].contains(&attr) => echo(request, reply),
+            (LID_ROUTED | DIRECTED, GET | SET) if ![SM_INFO, DECLINED].contains(&attr) => {
+                echo(request, reply)
+            }
             _ => return SUCCESS,
         }
         match (request[0], request[3], attr) {
@@ -103,6 +107,19 @@ impl Port {
             _ => reply[5] = UNSUPPORTED,
         }
         SUCCESS | REPLY
+    }
+}
+
+/// Sleeps for `left` milliseconds, or until [`Reg::ForcedDelay`] is cleared.
+fn linger(hca: &Hca, port_num: u32, mut left: u32) {
+    let is_slow = || {
+        let mut state = hca.network().state.lock();
+        (state.port(hca.port_index(port_num))).is_ok_and(|port| port.get(Reg::ForcedDelay) != 0)
+    };
+    while left != 0 && is_slow() {
+        let nap = left.min(NAP_MS);
+        fsleep(Delta::from_millis(nap.into()));
+        left -= nap;
     }
 }
 
@@ -179,6 +196,7 @@ pub(crate) unsafe extern "C" fn process_mad(
         port.count(Reg::AtomicCalls);
     }
     if port.get(Reg::Capture) != 0 {
+        *port.reg(Reg::Cpus) |= 1_u32.wrapping_shl(loopback_cpu());
         let odd = flags != 0 || reply.iter().any(|&byte| byte != 0);
         let meta = Meta {
             len: len as u32,
@@ -205,9 +223,7 @@ pub(crate) unsafe extern "C" fn process_mad(
     let delay = port.get(Reg::ForcedDelay) * u32::from(can_sleep && port.forces(request));
     drop(state);
 
-    if delay != 0 {
-        fsleep(Delta::from_millis(delay.into()));
-    }
+    linger(hca, port_num, delay);
     if let Some(sm_lid) = trap_to {
         fsleep(Delta::from_millis(1));
         if let Some(agent) = &*hca.network().trap_agent.lock() {

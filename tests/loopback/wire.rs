@@ -131,7 +131,7 @@ impl State {
             "a buffer is not reused before its completion",
         )?;
         let port = self.port(id.port)?;
-        if port.count_down(Reg::FailPost) {
+        if port.count_down(Reg::FailPost) || port.refuses_send() {
             return Err(EIO);
         }
         let qp = port.qp(id.qpn)?;

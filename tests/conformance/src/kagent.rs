@@ -20,6 +20,8 @@ const FREE: u32 = 0x4b06;
 const EVENT: u32 = 0x4b07;
 const CLASSIFY: u32 = 0x4b08;
 const RECLAIM: u32 = 0x4b09;
+const PAUSE: u32 = 0x4b0a;
+const RUNNING: u32 = 0x4b0b;
 const CHURN: u32 = 0x4b14;
 
 /// The most that one receive may hold, counting each segment whole.
@@ -193,6 +195,11 @@ pub struct Report {
     pub wc_flags: u32,
     pub vlan_id: u32,
     pub wc_on_stack: u32,
+    /// The CPU on which the handler began.
+    pub cpu: u32,
+    /// How many other calls of the agent's handlers were running then.
+    pub sends_running: u32,
+    pub receives_running: u32,
     pub has_grh: u32,
     pub grh: [u8; 40],
 }
@@ -343,6 +350,16 @@ impl Agent {
     pub fn churn(&self, count: u32, cancel: bool, dlid: u16, class: u8) {
         let mut args = [count, cancel.into(), dlid.into(), class.into()];
         ioctl(&self.file, CHURN, &mut args).unwrap();
+    }
+
+    /// Makes each call of a handler begin with a sleep. Zero wakes a handler that sleeps.
+    pub fn pause(&self, sleep: Duration) {
+        ioctl(&self.file, PAUSE, &mut (sleep.as_millis() as u32)).unwrap();
+    }
+
+    /// Whether a handler has been called, and has not returned.
+    pub fn is_in_handler(&self) -> bool {
+        ioctl(&self.file, RUNNING, &mut ()).unwrap() != 0
     }
 
     pub fn classify(&self, mad: &Mad) -> Classified {
