@@ -52,7 +52,7 @@ test-slow: ## Run the storms, and each limit at ten times its value
 	@scripts/in-env scripts/test --slow
 
 test-debug: ## Run guest tests under KASAN, lockdep and kmemleak, on a kernel built for that
-	@scripts/in-env scripts/test --debug
+	@scripts/in-env scripts/test --debug $(if $(filter 1,$(ALL)),--all)
 
 test-all: ## Run every test: each kernel, flavour and stack, the debug kernel and the packages
 	@scripts/test-all
@@ -109,6 +109,7 @@ help: ## List the commands and their variables
 	@echo '  STACK=NAME     demo, shell, run, test: rust (the default), c, rust-core or rust-umad'
 	@echo '  TOPOLOGY=FILE  demo, shell, run: emulate the fabric in this ibnetdiscover output'
 	@echo '  TESTS=WORDS    test and test-*: run the tests whose names contain one of the words'
+	@echo '  ALL=1          test-debug: run every test that the debug kernel can, not a choice'
 	@echo '  MINUTES=N      soak: run for this long'
 	@echo '  CASES=NAMES    bench, profile: run these cases; with STACK, on that stack alone'
 	@echo "  LARGE=1        bench: run C's largest cases too"

@@ -12,6 +12,7 @@ macro_rules! cases {
     };
 }
 
+mod dice;
 mod flood;
 mod rig;
 mod tenants;
@@ -44,6 +45,8 @@ mod moving;
 mod netlink;
 mod nodes;
 mod opa;
+mod order;
+mod parallel;
 mod parameters;
 mod policies;
 mod ports;
@@ -92,6 +95,7 @@ const GROUPS: &[(&str, Cases)] = &[
     ("moving", moving::CASES),
     ("nodes", nodes::CASES),
     ("opa", opa::CASES),
+    ("order", order::CASES),
     ("parameters", parameters::CASES),
     ("policies", policies::CASES),
     ("ports", ports::CASES),
@@ -125,6 +129,7 @@ const OURS: &[(&str, Cases)] = &[
 const APART: &[(&str, (&str, Cases))] = &[
     ("injection", ("allocation", allocation::CASES)),
     ("limits", ("tenfold", limits::CASES)),
+    ("parallel", ("races", parallel::CASES)),
     ("storms", ("field_cases", storms::CASES)),
 ];
 

@@ -2,7 +2,7 @@
 
 //! Seeded random system calls and packets. No byte of an earlier packet may show in a later one.
 
-use crate::{flood::*, rig::*};
+use crate::{dice::Dice, flood::*, rig::*};
 use conformance::umad::{HEADER_LEN, REGISTER_AGENT, REGISTER_AGENT2, UNREGISTER_AGENT};
 use std::os::fd::AsRawFd;
 
@@ -11,21 +11,7 @@ const POISON: u8 = 0xa5;
 const CLASSES: [u8; 7] = [0x01, 0x81, 0x03, 0x04, 0x06, 0x07, 0x30];
 const METHODS: [u8; 8] = [0x01, 0x02, 0x03, 0x05, 0x06, 0x12, 0x81, 0x92];
 
-struct Dice(u64);
-
 impl Dice {
-    fn below(&mut self, limit: usize) -> usize {
-        self.0 = self
-            .0
-            .wrapping_mul(6_364_136_223_846_793_005)
-            .wrapping_add(1);
-        (self.0 >> 33) as usize % limit
-    }
-
-    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
-        choices[self.below(choices.len())]
-    }
-
     /// Changes up to three bytes, mostly to values near a limit.
     fn spoil(&mut self, bytes: &mut [u8]) {
         for _ in 0..self.below(4) {

@@ -99,6 +99,25 @@ impl Config {
         Guest::boot(self)
     }
 
+    /// Boots it with two CPUs that really run at once, each on a thread of the host. So that the
+    /// kernel does not patch itself under a running CPU, the second starts only after `prepare`,
+    /// a script that loads every module that will be needed.
+    pub fn boot_parallel(mut self, prepare: &str) -> Result<Guest> {
+        self.cpus = 2;
+        if self.accel == ONE_THREAD {
+            self.accel = "tcg,thread=multi".into();
+        }
+        if let Some(at) = self.qemu_args.iter().position(|word| word == "-icount") {
+            self.qemu_args.drain(at..at + 2);
+        }
+        self.kernel_args.push("maxcpus=1".into());
+        let mut guest = self.boot()?;
+        guest.sh(&format!(
+            "{prepare}\necho 1 >/sys/devices/system/cpu/cpu1/online"
+        ))?;
+        Ok(guest)
+    }
+
     /// The folder of logs. The guest can write to it, as `/out`.
     pub fn logs(&self) -> PathBuf {
         Path::new("/src/build/logs")

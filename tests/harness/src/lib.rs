@@ -28,6 +28,10 @@ pub use stack::Stack;
 
 use std::time::{Duration, Instant};
 
+/// A script that loads the loopback HCA and the kernel agent.
+pub const LOAD_TEST_MODULES: &str =
+    "for m in ib_loopback ib_mad_kagent; do insmod /modules/tests/$m.ko; done";
+
 /// How long a command or a condition may take. It is far above the need, so that only a hang reaches it.
 pub const PATIENCE: Duration = Duration::from_secs(180);
 

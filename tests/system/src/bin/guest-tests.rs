@@ -6,7 +6,7 @@
 //! A group such as `fabric` runs on each model of HCA, or on the one that `HCA` names, and is then
 //! called `mlx4-fabric`, say. That name can be given too.
 
-use harness::{ensure, run_guest_binary, Config, Result, Runner, Stack};
+use harness::{ensure, run_guest_binary, Config, Result, Runner, Stack, LOAD_TEST_MODULES};
 use std::{
     process::ExitCode,
     sync::atomic::{AtomicUsize, Ordering},
@@ -16,7 +16,7 @@ use system::{cases, cases::Case, Cards, Cluster};
 use tavor::{Card, Feature, Model, Topology};
 
 /// The longest come first, so that both lanes end at about the same time.
-const DEFAULT: [&str; 11] = [
+const DEFAULT: [&str; 12] = [
     "conformance",
     "events",
     "notices",
@@ -28,6 +28,7 @@ const DEFAULT: [&str; 11] = [
     "large",
     "models",
     "drivers",
+    "parallel",
 ];
 
 const OTHERS: [&str; 6] = [
@@ -104,7 +105,10 @@ fn run_group(runner: &mut Runner, Group { name, kind, cards }: &Group, stack: St
     let unmanaged = || Cluster::unmanaged(vec![Config::new(group)?], cards, &default);
     match kind.as_str() {
         "conformance" => run_guest_binary(runner, group, CONFORMANCE, guest),
-        "limits" | "injection" if stack != Stack::Rust => {}
+        "limits" | "injection" | "parallel" if stack != Stack::Rust => {}
+        "parallel" => run_guest_binary(runner, group, CONFORMANCE, || {
+            Config::new(group)?.boot_parallel(LOAD_TEST_MODULES)
+        }),
         "storms" | "limits" | "injection" => run_guest_binary(runner, group, CONFORMANCE, steady),
         "connections" => runner.group(group, steady, cases::CONNECTIONS),
         "drivers" => runner.group(group, guest, cases::DRIVERS),
@@ -182,6 +186,9 @@ fn main() -> Result<ExitCode> {
         groups.extend(expand(&word)?);
     }
 
+    // A guest whose CPUs run at once needs both lanes' share of the host.
+    let (alone, groups): (Vec<_>, Vec<_>) =
+        groups.into_iter().partition(|it| it.kind == "parallel");
     let next = AtomicUsize::new(0);
     let lane = || {
         let mut runner = Runner::from_env().skipping(&skipped);
@@ -194,6 +201,9 @@ fn main() -> Result<ExitCode> {
         let second = scope.spawn(lane);
         let mut runner = lane();
         runner.merge(second.join().expect("a runner catches its tests' panics"));
+        for group in &alone {
+            run_group(&mut runner, group, stack);
+        }
         Ok(runner.finish())
     })
 }
