@@ -5,9 +5,10 @@
 use conformance::batch::{self, Vector};
 use conformance::loopback::Port;
 use conformance::mad::{class, method, Mad, MAD_LEN};
+use conformance::process::Process;
 use conformance::umad::{AgentId, Header, Umad, HEADER_LEN};
 use conformance::Registration;
-use std::{mem::offset_of, ptr};
+use std::{mem::offset_of, time::Duration};
 
 pub const RECORD_LEN: usize = HEADER_LEN + MAD_LEN;
 /// A LID that no port has, so that requests to it stay outstanding.
@@ -18,38 +19,6 @@ pub const LONG_MS: u32 = 600_000;
 const METHOD: usize = HEADER_LEN + 3;
 const LOW_TID: usize = HEADER_LEN + 12;
 
-/// A forked process, which is killed when this is dropped.
-pub struct Process(libc::pid_t);
-
-impl Process {
-    /// Calls `step` for ever in a new process. The caller has one thread.
-    pub fn looping(mut step: impl FnMut()) -> Self {
-        // SAFETY: With one thread, the child inherits no lock that is held.
-        let pid = unsafe { libc::fork() };
-        assert!(pid >= 0, "fork failed");
-        if pid > 0 {
-            return Self(pid);
-        }
-        // SAFETY: The call takes no pointer.
-        unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) };
-        loop {
-            step();
-        }
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        let mut status = 0;
-        // SAFETY: The id is that of our child, which has not been waited for.
-        unsafe {
-            libc::kill(self.0, libc::SIGKILL);
-            libc::waitpid(self.0, ptr::from_mut(&mut status), 0);
-        }
-        assert!(libc::WIFSIGNALED(status), "a background process failed");
-    }
-}
-
 /// Opens a blocking file with one agent.
 pub fn open(port: &Port, wanted: Registration) -> (Umad, AgentId) {
     let umad = Umad::open_plain(port, 0);
@@ -59,10 +28,16 @@ pub fn open(port: &Port, wanted: Registration) -> (Umad, AgentId) {
 
 /// Answers each Get of a class, by `read` and `write`.
 pub fn serve(port: &Port, class: u8) -> Process {
+    serve_after(port, class, || ())
+}
+
+/// The same, with some `work` before each answer.
+pub fn serve_after(port: &Port, class: u8, work: impl Fn()) -> Process {
     let (umad, _) = open(port, Registration::server(class, &[method::GET]));
     let mut record = [0; RECORD_LEN];
     Process::looping(move || {
         umad.read(&mut record).unwrap();
+        work();
         record[METHOD] = method::GET_RESP;
         umad.write(&record).unwrap();
     })
@@ -145,6 +120,12 @@ impl Client {
     pub fn receive(&mut self) {
         self.umad.read(&mut self.response).unwrap();
         check(&self.response);
+    }
+
+    /// Tells whether a response has come in time.
+    pub fn receive_within(&mut self, wait: Duration) -> bool {
+        let came = self.umad.poll(libc::POLLIN, wait) != 0;
+        came.then(|| self.receive()).is_some()
     }
 
     /// Gets `count` responses, with up to `window` requests outstanding.

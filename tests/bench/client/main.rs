@@ -8,6 +8,7 @@ mod meter;
 mod requests;
 mod storm;
 mod transfers;
+mod waits;
 
 use harness::{bail, Result};
 use meter::Meter;
@@ -27,11 +28,19 @@ fn main() -> Result<()> {
         "batch" => requests::batch,
         "post" => requests::post,
         "cancel" => requests::cancel,
+        "close" => requests::close,
         "smp-latency" => requests::smp_latency,
         "request-latency" => requests::request_latency,
         "rmpp" => transfers::rmpp,
         "reassembly" => transfers::reassembly,
         "loss" => transfers::loss,
+        "burst" => transfers::burst,
+        "beside-firmware" => waits::beside_firmware,
+        "beside-handler" => waits::beside_handler,
+        "timeout" => waits::timeout,
+        "behind-dead-node" => waits::behind_dead_node,
+        "flooded-server" => waits::flooded_server,
+        "used-port" => memory::used_port,
         "port" => memory::port,
         "queued" => memory::queued,
         "message" => memory::message,

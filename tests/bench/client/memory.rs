@@ -2,7 +2,7 @@
 
 //! What things cost in memory, judged by how far the guest's free pages fall.
 
-use crate::endpoint::{open, Client};
+use crate::endpoint::{open, Client, NOWHERE};
 use crate::meter::Meter;
 use crate::transfers::{Transfer, MIB};
 use conformance::loopback::{Network, Reg};
@@ -39,6 +39,23 @@ pub fn port(meter: &Meter, _: u32) {
     measure(meter, || drop(network.add(0, 1, 0)));
 }
 
+/// The same, after requests to so many silent peers have filled its log and its table of peers.
+pub fn used_port(meter: &Meter, peers: u32) {
+    let network = Network::new();
+    measure(meter, || {
+        let port = network.add(0, 1, 0).port(1);
+        for class in [class::SM, class::PERF] {
+            let mut client = Client::getting(&port, NOWHERE, class);
+            client.set_timeout(1);
+            for lid in NOWHERE - peers as u16..NOWHERE {
+                client.aim(lid);
+                client.send();
+                assert_ne!(client.umad.receive().header.status, 0);
+            }
+        }
+    });
+}
+
 /// A received MAD that nobody reads.
 pub fn queued(meter: &Meter, _: u32) {
     let (a, b) = Network::new().cabled_pair();
@@ -57,7 +74,7 @@ pub fn queued(meter: &Meter, _: u32) {
 
 /// A received message of 1 MiB that nobody reads.
 pub fn message(meter: &Meter, _: u32) {
-    let mut transfer = Transfer::new(MIB, 0);
+    let mut transfer = Transfer::new(MIB, 0, 7);
     let segments = MIB.div_ceil(216) as u32;
     measure(meter, || {
         let port = &transfer.ports[1];

@@ -11,6 +11,9 @@ use std::{arch::asm, fs, thread};
 /// Long enough for work that a stack puts off, such as reaping sends, to be done and counted.
 const SETTLE: Duration = Duration::from_millis(30);
 
+/// How long something may take before it counts as never done.
+pub const LIMIT: Duration = Duration::from_secs(10);
+
 pub struct Meter {
     /// Count the time for which CPU 0 runs tasks, not the time that passes.
     pub busy: bool,

@@ -2,15 +2,17 @@
 
 //! Workloads of single MADs.
 
-use crate::endpoint::{serve, serve_batches, Client, Process, LONG_MS, NOWHERE, RECORD_LEN};
+use crate::endpoint::{serve, serve_batches, Client, LONG_MS, NOWHERE, RECORD_LEN};
 use crate::meter::Meter;
 use conformance::kagent::{option, Agent};
 use conformance::loopback::{Network, Port, Reg};
-use conformance::mad::{attr, class, Mad, PERMISSIVE};
+use conformance::mad::{attr, class, method, Mad, PERMISSIVE};
+use conformance::process::Process;
+use conformance::umad::{node, open_node, Umad};
 use conformance::{wait_until, Registration};
 use std::io::{Read, Write};
 use std::os::fd::FromRawFd;
-use std::{fs, fs::File, time::Instant};
+use std::{cell::RefCell, collections::VecDeque, fs, fs::File, time::Instant};
 
 /// A flood's outstanding requests: twice the send queue, and half the receive queue.
 const FLOOD_WINDOW: u32 = 256;
@@ -111,6 +113,34 @@ pub fn cancel(meter: &Meter, others: u32) {
     agent.churn(others, false, NOWHERE, class::VENDOR);
     await_outstanding(&a, &b, others);
     meter.repeat(|ops| agent.churn(ops, true, NOWHERE, class::VENDOR));
+}
+
+/// Closes files that each have an agent and four requests pending. A round starts with `total` of them.
+pub fn close(meter: &Meter, total: u32) {
+    let limit = libc::rlimit {
+        rlim_cur: 2 * u64::from(total),
+        rlim_max: 2 * u64::from(total),
+    };
+    // SAFETY: The call only reads `limit`.
+    assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limit) }, 0);
+    let (a, b) = Network::new().cabled_pair();
+    let (node, get) = (node(&a, "umad"), Mad::new(class::VENDOR, method::GET));
+    let (files, mut sent) = (RefCell::new(VecDeque::new()), 0);
+    let fill = || {
+        while files.borrow().len() < total as usize {
+            let umad = Umad(open_node(&node, 0).unwrap());
+            let header = umad.agent(Registration::client(1)).to(NOWHERE, 1);
+            for tid in 0..4 {
+                umad.send(header.waiting(LONG_MS, 0), &get.clone().with_tid(tid));
+                sent += 1;
+            }
+            files.borrow_mut().push_back(umad);
+        }
+        await_outstanding(&a, &b, sent);
+    };
+    meter.repeat_with(fill, |(), ops| {
+        drop(files.borrow_mut().drain(..ops as usize))
+    });
 }
 
 /// Prints each round's median time for one request, with or without a QP1 flood on other files.

@@ -3,16 +3,14 @@
 //! Workloads of RMPP messages.
 
 use crate::endpoint::{open, Client};
-use crate::meter::Meter;
+use crate::meter::{Meter, LIMIT};
 use conformance::loopback::{Meta, Network, Port, Reg};
 use conformance::mad::{class, method, Mad};
 use conformance::umad::{AgentId, Record, Umad, HEADER_LEN};
 use conformance::{wait_until, Registration};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 pub const MIB: usize = 1 << 20;
-/// How long a lossy transfer may take before it counts as never delivered.
-const LOSS_LIMIT: Duration = Duration::from_secs(10);
 
 /// A sender and a receiver of one message, on a cabled pair of their own.
 pub struct Transfer {
@@ -24,10 +22,10 @@ pub struct Transfer {
 }
 
 impl Transfer {
-    pub fn new(len: usize, timeout_ms: u32) -> Self {
+    pub fn new(len: usize, timeout_ms: u32, retries: u32) -> Self {
         let (a, b) = Network::new().cabled_pair();
         let message = Mad::new(class::VENDOR, method::SET).with_rmpp_data(len);
-        let header = AgentId(0).to(b.lid(), 1).waiting(timeout_ms, 7);
+        let header = AgentId(0).to(b.lid(), 1).waiting(timeout_ms, retries);
         let server = Registration::server(class::VENDOR, &[method::SET]).with_rmpp();
         Self {
             sender: Client::new(&a, Registration::client(1).with_rmpp(), header, &message),
@@ -59,12 +57,12 @@ impl Transfer {
 }
 
 pub fn rmpp(meter: &Meter, _: u32) {
-    Transfer::new(MIB, 0).measure(meter);
+    Transfer::new(MIB, 0, 7).measure(meter);
 }
 
 /// Messages of 16 KiB to an agent that has `total` reassemblies, of which the others are stalled.
 pub fn reassembly(meter: &Meter, total: u32) {
-    let transfer = Transfer::new(16 << 10, 0);
+    let transfer = Transfer::new(16 << 10, 0, 7);
     let port = &transfer.ports[1];
     let first = transfer.message.segments().swap_remove(0);
     for other in 1..total {
@@ -79,18 +77,33 @@ pub fn reassembly(meter: &Meter, total: u32) {
 /// Prints how long 1 MiB takes when each side loses every 20th packet and doubles every 19th.
 pub fn loss(meter: &Meter, timeout_ms: u32) {
     for _ in 0..meter.rounds {
-        let mut transfer = Transfer::new(MIB, timeout_ms);
+        let mut transfer = Transfer::new(MIB, timeout_ms, 7);
         for port in &transfer.ports {
             port.set(Reg::DropEvery, 20_u32);
             port.set(Reg::DoubleEvery, 19_u32);
         }
         let start = Instant::now();
         transfer.sender.send();
-        if transfer.receiver.poll(libc::POLLIN, LOSS_LIMIT) == 0 {
+        if transfer.receiver.poll(libc::POLLIN, LIMIT) == 0 {
             return println!("{}", f64::INFINITY);
         }
         transfer.receive();
         println!("{}", start.elapsed().as_nanos());
         transfer.assert_intact();
+    }
+}
+
+/// Prints how many of a round's messages of 64 KiB are lost, when all are written at once with no retries.
+pub fn burst(meter: &Meter, _: u32) {
+    for _ in 0..meter.rounds {
+        let mut transfer = Transfer::new(64 << 10, 60_000, 0);
+        (0..meter.ops).for_each(|_| transfer.sender.send());
+        let mut missing = meter.ops;
+        while missing != 0 && transfer.receiver.poll(libc::POLLIN, LIMIT) != 0 {
+            transfer.receive();
+            transfer.assert_intact();
+            missing -= 1;
+        }
+        println!("{missing}");
     }
 }

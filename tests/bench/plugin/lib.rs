@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A QEMU plugin that counts the instructions of each translated block between two marks.
+//! A QEMU plugin that counts how often each instruction runs between two marks.
 //!
 //! Unlike sampling in the guest, it sees code that runs with interrupts off, and costs the guest
-//! nothing. At each stop mark it appends lines of `ADDRESS INSTRUCTIONS` to the file `out=PATH`.
+//! nothing. At each stop mark it appends lines of `ADDRESS RUNS` to the file `out=PATH`.
 
 mod marks;
 
@@ -23,9 +23,9 @@ type OnTranslation = unsafe extern "C" fn(Opaque, Opaque);
 extern "C" {
     fn qemu_plugin_register_vcpu_tb_trans_cb(id: u64, call: OnTranslation, data: Opaque);
     fn qemu_plugin_register_vcpu_tb_exec_cb(tb: Opaque, call: OnRun, flags: c_int, data: Opaque);
-    fn qemu_plugin_tb_vaddr(tb: Opaque) -> u64;
     fn qemu_plugin_tb_n_insns(tb: Opaque) -> usize;
     fn qemu_plugin_tb_get_insn(tb: Opaque, index: usize) -> Opaque;
+    fn qemu_plugin_insn_vaddr(insn: Opaque) -> u64;
     fn qemu_plugin_insn_data(insn: Opaque, to: *mut u8, len: usize) -> usize;
 }
 
@@ -34,8 +34,8 @@ extern "C" {
 pub static VERSION: c_int = 7;
 
 struct Block {
-    address: u64,
-    instructions: u64,
+    /// Those of its instructions.
+    addresses: Vec<u64>,
     runs: AtomicU64,
 }
 
@@ -67,10 +67,11 @@ pub unsafe extern "C" fn qemu_plugin_install(
 
 unsafe extern "C" fn translated(tb: Opaque, _: Opaque) {
     // SAFETY: QEMU keeps `tb` valid during this callback.
-    let (address, len) = unsafe { (qemu_plugin_tb_vaddr(tb), qemu_plugin_tb_n_insns(tb)) };
+    let len = unsafe { qemu_plugin_tb_n_insns(tb) };
+    // SAFETY: As above, and each index is below the block's length.
+    let address = |index| unsafe { qemu_plugin_insn_vaddr(qemu_plugin_tb_get_insn(tb, index)) };
     let block: &Block = Box::leak(Box::new(Block {
-        address,
-        instructions: len as u64,
+        addresses: (0..len).map(address).collect(),
         runs: AtomicU64::new(0),
     }));
     BLOCKS.lock().unwrap().push(block);
@@ -116,9 +117,9 @@ fn write_counts() -> io::Result<()> {
     let path = OUTPUT.get().expect("the plugin is installed");
     let mut file = BufWriter::new(File::options().append(true).create(true).open(path)?);
     for block in BLOCKS.lock().unwrap().iter() {
-        match block.runs.swap(0, Relaxed) {
-            0 => (),
-            runs => writeln!(file, "{:x} {}", block.address, runs * block.instructions)?,
+        let runs = block.runs.swap(0, Relaxed);
+        for address in block.addresses.iter().filter(|_| runs != 0) {
+            writeln!(file, "{address:x} {runs}")?;
         }
     }
     file.flush()

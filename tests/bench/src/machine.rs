@@ -3,7 +3,7 @@
 //! The guests that the cases run in.
 
 use crate::cases::Case;
-use harness::{Config, Guest, Result, Stack};
+use harness::{Config, Guest, Result, Stack, LOAD_TEST_MODULES};
 use std::time::Duration;
 
 /// C's largest cases take minutes.
@@ -11,8 +11,6 @@ const LIMIT: Duration = Duration::from_secs(3600);
 
 /// The client runs from memory, so that no page fault waits for the host.
 pub const COPY_CLIENT: &str = "cp /src/build/cargo/debug/bench-client /tmp/";
-const LOAD_MODULES: &str =
-    "for m in ib_loopback ib_mad_kagent; do insmod /modules/tests/$m.ko; done";
 
 pub fn config(name: &str, stack: Stack) -> Result<Config> {
     let mut config = Config::new(name)?;
@@ -35,21 +33,13 @@ pub fn counting(name: &str, stack: Stack) -> Result<Config> {
 
 pub fn boot(config: &Config) -> Result<Guest> {
     let mut guest = config.boot()?;
-    guest.sh(&format!("{COPY_CLIENT}; {LOAD_MODULES}"))?;
+    guest.sh(&format!("{COPY_CLIENT}; {LOAD_TEST_MODULES}"))?;
     Ok(guest)
 }
 
-/// Two CPUs on two host threads. The second starts late, as a kernel that patches itself on both can crash.
+/// Two CPUs on two host threads.
 pub fn boot_timing(stack: Stack) -> Result<Guest> {
-    let mut config = config("bench-time", stack)?;
-    config.cpus = 2;
-    if config.accel.starts_with("tcg") {
-        config.accel = "tcg,thread=multi".into();
-    }
-    config.kernel_args.push("maxcpus=1".into());
-    let mut guest = boot(&config)?;
-    guest.sh("echo 1 >/sys/devices/system/cpu/cpu1/online")?;
-    Ok(guest)
+    config("bench-time", stack)?.boot_parallel(&format!("{COPY_CLIENT}; {LOAD_TEST_MODULES}"))
 }
 
 /// Runs a case, and returns each round's figure. With `busy`, that leaves idle time out.

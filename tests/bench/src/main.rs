@@ -4,6 +4,8 @@
 
 mod cases;
 mod chart;
+mod fabric;
+mod history;
 mod machine;
 mod measure;
 mod profile;

@@ -2,13 +2,10 @@
 
 //! Runs cases on one stack.
 
-use crate::cases::{Case, Kind, BRING_UP};
-use crate::{machine, report::Results, Options};
+use crate::cases::{Case, Kind};
+use crate::{fabric::Subnet, history, machine, report::Results, Options};
 use harness::{Result, Stack};
 use serde::Serialize;
-use std::time::Instant;
-use system::{Cards, Cluster};
-use tavor::Topology;
 
 const COUNTED_ROUNDS: u32 = 3;
 const TIMED_ROUNDS: u32 = 5;
@@ -43,6 +40,8 @@ pub enum Unit {
     Instructions,
     Bytes,
     Nanoseconds,
+    Messages,
+    Percent,
 }
 
 pub fn run(stack: Stack, options: &Options, results: &mut Results) -> Result<()> {
@@ -53,18 +52,28 @@ pub fn run(stack: Stack, options: &Options, results: &mut Results) -> Result<()>
     };
     let mut note = |case: &Case, unit, rounds| results.add(case, stack, unit, Sample::new(rounds));
 
-    let counted = select(&|case| matches!(case.kind, Kind::Cost | Kind::Memory));
+    let counted = select(&|case| {
+        matches!(
+            case.kind,
+            Kind::Cost | Kind::Memory | Kind::Wait | Kind::Loss
+        )
+    });
     if !counted.is_empty() {
-        eprintln!("Counting instructions and bytes on {stack}");
+        eprintln!("Counting on {stack}");
         let mut guest = machine::boot(&machine::counting("bench-count", stack)?)?;
         for case in counted {
             let unit = match case.kind {
                 Kind::Memory => Unit::Bytes,
+                Kind::Wait => Unit::Nanoseconds,
+                Kind::Loss => Unit::Messages,
                 _ => Unit::Instructions,
             };
             let rounds = case.rounds(COUNTED_ROUNDS);
             note(case, unit, machine::run(&mut guest, case, true, rounds)?);
         }
+    }
+    for case in select(&|case| case.kind == Kind::History && stack == Stack::Rust) {
+        note(case, Unit::Percent, vec![history::share(case)?]);
     }
     if options.count_only {
         return Ok(());
@@ -83,39 +92,10 @@ pub fn run(stack: Stack, options: &Options, results: &mut Results) -> Result<()>
     let whole = select(&|case| case.kind == Kind::Fabric);
     if !whole.is_empty() {
         eprintln!("Timing OpenSM on {stack}");
-        let (mut cluster, bring_up) = bring_up(stack)?;
+        let mut subnet = Subnet::start(stack)?;
         for case in whole {
-            let rounds = if case.name == BRING_UP {
-                vec![bring_up]
-            } else {
-                let work = format!("{} {}", case.work, cluster.lid(0));
-                machine::client(cluster.on(1), &work, case.ops, false, TIMED_ROUNDS)?
-            };
-            note(case, Unit::Nanoseconds, rounds);
+            note(case, Unit::Nanoseconds, subnet.run(case)?);
         }
     }
     Ok(())
-}
-
-/// A fat tree under OpenSM, and the nanoseconds that it took to come up.
-fn bring_up(stack: Stack) -> Result<(Cluster, f64)> {
-    let configs = vec![machine::config("bench-fabric", stack)?];
-    let mut cluster =
-        Cluster::unmanaged(configs, Cards::default(), &Topology::fat_tree(8, 4, 16)?)?;
-    // The first start of a program reads it from the host.
-    let prepare = format!("{}; opensm --version", machine::COPY_CLIENT);
-    cluster.on(0).sh(&prepare)?;
-    let start = Instant::now();
-    cluster.start_sm(0, "")?;
-    // The harness's own wait polls too seldom to time anything.
-    while !cluster.sm(0)?.log()?.contains("SUBNET UP") {
-        harness::ensure!(
-            start.elapsed() < harness::PATIENCE,
-            "the subnet did not come up"
-        );
-        std::thread::sleep(std::time::Duration::from_millis(10));
-    }
-    let nanos = start.elapsed().as_nanos() as f64;
-    cluster.wait_for_master(0)?;
-    Ok((cluster, nanos))
 }

@@ -3,9 +3,9 @@
 //! Instructions per operation, by function.
 
 use crate::{cases::Case, machine};
-use harness::{Context, Result, Stack};
+use harness::{Context, Guest, Result, Stack};
 use std::collections::{BTreeMap, HashMap};
-use std::{fmt::Write, fs};
+use std::{fmt::Write, fs, path::PathBuf};
 
 const PLUGIN: &str = "/src/build/cargo/debug/libbench_plugin.so";
 const KERNEL_START: u64 = 1 << 63;
@@ -13,7 +13,7 @@ const KERNEL_START: u64 = 1 << 63;
 const SHOWN: usize = 50;
 
 /// Each function's module and name, by its address.
-struct Symbols<'a>(BTreeMap<u64, (&'a str, &'a str)>);
+pub struct Symbols<'a>(BTreeMap<u64, (&'a str, &'a str)>);
 
 impl<'a> Symbols<'a> {
     fn parse(kallsyms: &'a str) -> Self {
@@ -27,26 +27,56 @@ impl<'a> Symbols<'a> {
         Self(kallsyms.lines().filter_map(symbol).collect())
     }
 
-    fn at(&self, address: u64) -> (&'a str, &'a str) {
+    pub fn at(&self, address: u64) -> (&'a str, &'a str) {
         let before = self.0.range(..=address).next_back();
         before.map_or(("[user]", "the client"), |(_, symbol)| *symbol)
     }
 }
 
-pub fn run(stack: Stack, cases: &[Case]) -> Result<()> {
-    let mut config = machine::counting("profile", stack)?;
-    let (logs, counts) = (config.logs(), config.logs().join("counts"));
-    let plugin = format!("{PLUGIN},out={}", counts.display());
-    config.qemu_args.extend(["-plugin".into(), plugin]);
-    let mut guest = machine::boot(&config)?;
-    guest.sh("cat /proc/kallsyms >/tmp/kallsyms; cp /tmp/kallsyms /out/")?;
-    let kallsyms = fs::read_to_string(logs.join("kallsyms"))?;
-    let symbols = Symbols::parse(&kallsyms);
+/// A guest whose instructions are counted.
+pub struct Profiler {
+    pub guest: Guest,
+    /// The folder of our modules.
+    pub modules: PathBuf,
+    kallsyms: String,
+}
 
+impl Profiler {
+    pub fn boot(stack: Stack) -> Result<Self> {
+        let mut config = machine::counting("profile", stack)?;
+        let plugin = format!("{PLUGIN},out={}", config.logs().join("counts").display());
+        config.qemu_args.extend(["-plugin".into(), plugin]);
+        let mut guest = machine::boot(&config)?;
+        guest.sh("cat /proc/kallsyms >/tmp/kallsyms; cp /tmp/kallsyms /out/")?;
+        Ok(Self {
+            kallsyms: fs::read_to_string(guest.logs().join("kallsyms"))?,
+            modules: config.our_modules,
+            guest,
+        })
+    }
+
+    pub fn symbols(&self) -> Symbols<'_> {
+        Symbols::parse(&self.kallsyms)
+    }
+
+    /// Runs a round, and gives the address of each instruction with the number of its runs.
+    pub fn count(&mut self, case: &Case) -> Result<Vec<(u64, u64)>> {
+        machine::run(&mut self.guest, case, true, 1)?;
+        let kept = self.guest.logs().join(format!("{}.counts", case.name));
+        fs::rename(self.guest.logs().join("counts"), &kept)?;
+        let parse = |line: &str| {
+            let (address, runs) = line.split_once(' ').context("a bad line of counts")?;
+            Ok((u64::from_str_radix(address, 16)?, runs.parse()?))
+        };
+        fs::read_to_string(kept)?.lines().map(parse).collect()
+    }
+}
+
+pub fn run(stack: Stack, cases: &[Case]) -> Result<()> {
+    let mut profiler = Profiler::boot(stack)?;
     for case in cases {
-        machine::run(&mut guest, case, true, 1)?;
-        let text = describe(&fs::read_to_string(&counts)?, &symbols, case.ops)?;
-        fs::rename(&counts, logs.join(format!("{}.counts", case.name)))?;
+        let text = describe(&profiler.count(case)?, &profiler.symbols(), case.ops)?;
+        let logs = profiler.guest.logs();
         let file = logs.join(format!("{}.txt", case.name));
         fs::write(&file, &text)?;
         println!("\n{} on {stack}: instructions per operation", case.title);
@@ -60,12 +90,11 @@ pub fn run(stack: Stack, cases: &[Case]) -> Result<()> {
 }
 
 /// The total, then each module, then each function, with the dearest first.
-fn describe(counts: &str, symbols: &Symbols<'_>, ops: u32) -> Result<String> {
+fn describe(counts: &[(u64, u64)], symbols: &Symbols<'_>, ops: u32) -> Result<String> {
     let (mut modules, mut functions) = (HashMap::new(), HashMap::new());
-    for line in counts.lines() {
-        let (address, count) = line.split_once(' ').context("a bad line of counts")?;
-        let (module, name) = symbols.at(u64::from_str_radix(address, 16)?);
-        let cost = count.parse::<f64>()? / f64::from(ops);
+    for &(address, runs) in counts {
+        let (module, name) = symbols.at(address);
+        let cost = runs as f64 / f64::from(ops);
         let function = format!("{:#} {module}", rustc_demangle::demangle(name));
         *modules.entry(module.to_owned()).or_insert(0.0) += cost;
         *functions.entry(function).or_insert(0.0) += cost;
@@ -84,13 +113,18 @@ fn describe(counts: &str, symbols: &Symbols<'_>, ops: u32) -> Result<String> {
 }
 
 #[test]
-fn blocks_add_up_by_function_and_module() {
+fn instructions_add_up_by_function_and_module() {
     let symbols = Symbols::parse(
         "ffffffff81000000 T schedule\nffffffff81000010 d a_variable\n\
          ffffffffc0000000 t _RNvCs1_3mad4post\t[ib_core]\n",
     );
-    let counts = "ffffffff81000000 60\nffffffff81000020 60\nffffffffc0000004 50\n5555 30\n";
-    let text = describe(counts, &symbols, 10).unwrap();
+    let counts = [
+        (0xffff_ffff_8100_0000, 60),
+        (0xffff_ffff_8100_0020, 60),
+        (0xffff_ffff_c000_0004, 50),
+        (0x5555, 30),
+    ];
+    let text = describe(&counts, &symbols, 10).unwrap();
     let lines: Vec<_> = text.lines().map(str::trim).collect();
     assert_eq!(lines[..2], ["20.0 100.0% in all", "12.0  60.0% [kernel]"]);
     assert_eq!(lines[6], "5.0  25.0% mad::post [ib_core]");

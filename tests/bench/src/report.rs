@@ -29,11 +29,21 @@ impl Results {
         Some(c?.median / ours?.median).filter(|ratio| ratio.is_finite())
     }
 
-    /// The case's mark, and whether our stack meets it.
-    fn verdict(&self, case: &Case, unit: Unit) -> String {
+    /// A mark of the case, and whether our stack meets it.
+    fn verdict(&self, case: &Case, mark: Mark, unit: Unit) -> String {
         let ours = |name| Some(self.get(name, unit, Stack::Rust)?.median);
-        let (mark, met) = match case.mark {
+        let (mark, met) = match mark {
             Mark::None => return String::new(),
+            Mark::Both(first, second) => {
+                return [first, second]
+                    .map(|&mark| self.verdict(case, mark, unit))
+                    .join("; ")
+            }
+            Mark::Extra(most) => {
+                let both = ours(case.name).zip(self.get(case.name, unit, Stack::C));
+                let met = both.map(|(own, c)| own - c.median <= most);
+                (format!("{} more than C", figure(most, unit)), met)
+            }
             Mark::Ratio(least) => {
                 let met = self.ratio(case, unit).map(|ratio| ratio >= least);
                 (format!("ratio {least}"), met)
@@ -60,9 +70,13 @@ impl Results {
         let cell = |stack| match self.get(case.name, unit, stack) {
             Some(sample) if unit == Unit::Nanoseconds => with_spread(sample, unit),
             Some(sample) => figure(sample.median, unit),
+            None if case.kind == Kind::History => "none".into(),
             None => "not run".into(),
         };
-        let ratio = self.ratio(case, unit).map(|ratio| format!("{ratio:.2}"));
+        let ratio = self.ratio(case, unit).map(|ratio| match ratio {
+            100.0.. => grouped(ratio as u64),
+            _ => format!("{ratio:.2}"),
+        });
         let mut row = format!(
             "| {:14} | {:43} | {:>16} | {:>16} | {:>6} |",
             case.name,
@@ -72,7 +86,7 @@ impl Results {
             ratio.unwrap_or_default()
         );
         if marked {
-            row += &format!(" {} |", self.verdict(case, unit));
+            row += &format!(" {} |", self.verdict(case, case.mark, unit));
         }
         Some(row + "\n")
     }
@@ -80,6 +94,19 @@ impl Results {
     /// A table for each kind of figure that was measured.
     pub fn tables(&self) -> String {
         let tables = [
+            (
+                "Waiting for others, in guest time",
+                Kind::Wait,
+                Unit::Nanoseconds,
+                true,
+            ),
+            ("Messages lost", Kind::Loss, Unit::Messages, true),
+            (
+                "Whole jobs, in guest time",
+                Kind::Fabric,
+                Unit::Nanoseconds,
+                true,
+            ),
             (
                 "Instructions per operation",
                 Kind::Cost,
@@ -92,9 +119,14 @@ impl Results {
                 Unit::Nanoseconds,
                 false,
             ),
-            ("Floods and loss", Kind::Time, Unit::Nanoseconds, true),
+            (
+                "Floods and loss, in wall time",
+                Kind::Time,
+                Unit::Nanoseconds,
+                true,
+            ),
             ("Memory, in bytes", Kind::Memory, Unit::Bytes, true),
-            ("Whole jobs", Kind::Fabric, Unit::Nanoseconds, false),
+            ("Share of instructions", Kind::History, Unit::Percent, true),
         ];
         let mut text = String::new();
         for (title, kind, unit, marked) in tables {
@@ -135,6 +167,7 @@ fn figure(value: f64, unit: Unit) -> String {
         (Unit::Nanoseconds, 1e9..) => format!("{:.1} s", value / 1e9),
         (Unit::Nanoseconds, 1e6..) => format!("{:.1} ms", value / 1e6),
         (Unit::Nanoseconds, _) => format!("{:.0} µs", value / 1e3),
+        (Unit::Percent, _) => format!("{value:.1}%"),
         _ => grouped(value.round() as u64),
     }
 }
@@ -157,11 +190,15 @@ fn marks_are_judged_by_the_median() {
     add("request", Stack::Rust, &[10_000.0]);
     add("post-1k", Stack::Rust, &[1000.0]);
     add("post-100k", Stack::Rust, &[1160.0]);
+    add("close-400", Stack::Rust, &[10_000.0]);
+    add("close-4k", Stack::Rust, &[14_000.0]);
     let text = results.tables().replace(' ', "");
     assert!(
         text.contains("|14,000|10,000|1.40|ratio1.25:met|"),
         "{text}"
     );
     assert!(text.contains("|notrun|1,000||ratio1|"), "{text}");
+    let both = "|15,000:met;1.3times`close-400`,is1.40:**missed**|";
+    assert!(text.contains(both), "{text}");
     assert!(text.contains("is1.16:**missed**|"), "{text}");
 }

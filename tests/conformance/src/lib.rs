@@ -22,6 +22,7 @@ pub mod extensions;
 pub mod kagent;
 pub mod loopback;
 pub mod mad;
+pub mod process;
 pub mod umad;
 
 use std::io;
