@@ -5,7 +5,6 @@
  */
 
 #include <linux/cgroup.h>
-#include <linux/kthread.h>
 #include <linux/memcontrol.h>
 #include <linux/module.h>
 #include <linux/nospec.h>
@@ -17,7 +16,6 @@
 #include <net/net_namespace.h>
 #include <rdma/ib_mad_ext.h>
 #include <rdma/ib_verbs.h>
-#include <uapi/linux/sched/types.h>
 
 #ifndef HELPER
 #define HELPER(type, name, parameters, ...) type rdma_helper_##name parameters;
@@ -55,27 +53,21 @@ HELPER(bool, dma_need_sync, (struct ib_device *dev, u64 dma),
        return !ib_uses_virt_dma(dev) && (IS_ENABLED(CONFIG_DMA_API_DEBUG) || dma_need_sync(dev->dma_device, dma)))
 HELPER(size_t, dma_alignment, (void), return max(dma_get_cache_alignment(), L1_CACHE_BYTES))
 
-/* Threads, timers and work */
-HELPER(struct task_struct *, kthread_create, (int (*body)(void *), void *data, const char *name),
-       return kthread_create(body, data, "%s", name))
-HELPER(int, set_slice, (struct task_struct *task, u64 ns),
-       struct sched_attr attr = { .sched_policy = SCHED_NORMAL, .sched_nice = task_nice(task), .sched_runtime = ns };
-       return sched_setattr_nocheck(task, &attr))
-HELPER(void, idle_unless, (const int *flag),
-       set_current_state(TASK_IDLE);
-       if (!READ_ONCE(*flag) && !kthread_should_stop())
-		return schedule();
-       __set_current_state(TASK_RUNNING);
-       cond_resched())
+/* Time and work */
 HELPER(void, cond_resched, (void), cond_resched())
 HELPER(u64, jiffies, (void), return get_jiffies_64())
-HELPER(void, timer_setup, (struct timer_list *timer, void (*expired)(struct timer_list *)),
-       timer_setup(timer, expired, 0))
-HELPER(void, init_delayed_work, (struct delayed_work *work, work_func_t run), INIT_DELAYED_WORK(work, run))
-HELPER(void, mod_delayed_work, (struct delayed_work *work, unsigned long delay),
-       mod_delayed_work(system_dfl_wq, work, delay))
-HELPER(void, queue_delayed_work, (struct delayed_work *work, unsigned long delay),
-       queue_delayed_work(system_dfl_wq, work, delay))
+HELPER(struct workqueue_struct *, alloc_workqueue, (const char *name),
+       return alloc_workqueue("%s", WQ_UNBOUND | WQ_HIGHPRI | WQ_MEM_RECLAIM, WQ_UNBOUND_MAX_ACTIVE, name))
+HELPER(struct workqueue_struct *, system_workqueue, (void), return system_dfl_wq)
+HELPER(void, init_delayed_work, (struct delayed_work *work, work_func_t run, struct lock_class_key *class),
+       INIT_DELAYED_WORK(work, run);
+       if (class)
+		lockdep_init_map(&work->work.lockdep_map, "ib_mad_work", class, 0))
+HELPER(void, mod_delayed_work, (struct workqueue_struct *queue, struct delayed_work *work, unsigned long delay),
+       mod_delayed_work(queue, work, delay))
+HELPER(void, queue_delayed_work, (struct workqueue_struct *queue, struct delayed_work *work, unsigned long delay),
+       queue_delayed_work(queue, work, delay))
+HELPER(bool, delayed_work_pending, (struct delayed_work *work), return delayed_work_pending(work))
 
 /* Cgroups */
 #ifdef CONFIG_CGROUPS

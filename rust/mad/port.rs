@@ -3,55 +3,32 @@
 //! Opening and closing ports.
 
 use crate::{
-    abi::{OwnAgent, LAYER},
-    ctl::ControlFile,
-    history, log,
-    qp::MadQp,
-    worker::Worker,
+    layer,
+    observe::log,
+    qp::{Loop, MadQp, Upkeep},
+    receive::Dispatcher,
+    service::{history, reply::Replier},
 };
 use kernel::{prelude::*, str::CString, sync::Arc};
 use mad_proto::{
-    ids::Ids,
     stats::{Counters, Event, Reason},
     wire::Qp,
 };
 use rdma::{
-    client::{Client, Registration, Slot},
+    client::{Client, Slot},
     device::{Device, Port},
     os::{
         lease::{Lease, Owner},
-        memory::Kmalloc,
-        misc::Misc,
         sysfs::{Folder, Numbers},
-        thread::Thread,
+        worker::Worker,
     },
     verbs::{Depths, Pd, QueuePair},
 };
 
-/// An agent's hold on its QP. The port does not close while there is one.
-pub(crate) type QpLease = Lease<Arc<MadQp>>;
-
-/// What the whole host shares.
-pub(crate) struct Layer {
-    /// The QPs that take new agents.
-    pub(crate) qps: KVec<QpLease>,
-    pub(crate) ids: Ids<Kmalloc>,
+kernel::sync::global_lock! {
     /// The devices that are on their way to another network namespace.
-    moving: KVec<Ports>,
-    pub(crate) client: Option<Registration<MadDevice>>,
-    pub(crate) control: Option<Misc<ControlFile>>,
-}
-
-impl Layer {
-    pub(crate) const fn new() -> Self {
-        Self {
-            qps: KVec::new(),
-            ids: Ids::after(0),
-            moving: KVec::new(),
-            client: None,
-            control: None,
-        }
-    }
+    // SAFETY: `ib_mad_init` initialises it before anything else in this crate runs.
+    pub(crate) unsafe(uninit) static MOVING: Mutex<KVec<Ports>> = KVec::new();
 }
 
 /// The MAD layer's state for one device.
@@ -68,14 +45,14 @@ impl Client for MadDevice {
     }
 
     fn add(depths: &Depths, device: &Lease<Device>) -> Result<Self> {
-        let mut layer = LAYER.lock();
+        let mut moving = MOVING.lock();
         let is_same = |ports: &Ports| ports.device.index() == device.index();
-        let place = layer.moving.iter().position(is_same);
-        let moved = place.and_then(|place| layer.moving.remove(place).ok());
-        drop(layer);
+        let place = moving.iter().position(is_same);
+        let moved = place.and_then(|place| moving.remove(place).ok());
+        drop(moving);
         let ports = match moved {
             Some(ports) => {
-                ports.qps().for_each(OpenQp::reopen);
+                ports.qps().for_each(RunningQp::reopen);
                 ports
             }
             None => Ports::new(device, *depths)?,
@@ -94,19 +71,19 @@ impl Drop for MadDevice {
             return;
         };
         // QP1 closes first, because the link goes down with QP0.
-        ports.qps().rev().for_each(OpenQp::close);
-        if (ports.qps()).any(|qp| qp.agents.state.lock().engine.has_send_only_agent()) {
-            let mut layer = LAYER.lock();
-            if layer.moving.reserve(1, GFP_KERNEL).is_ok() {
+        ports.qps().rev().for_each(RunningQp::close);
+        if (ports.qps()).any(|qp| qp.agents.inspect(|engine| engine.has_send_only_agent())) {
+            let mut moving = MOVING.lock();
+            if moving.reserve(1, GFP_KERNEL).is_ok() {
                 // The room has just been made.
-                let _ = layer.moving.push_within_capacity(ports);
+                let _ = moving.push_within_capacity(ports);
             }
         }
     }
 }
 
 /// The ports of a device that carry MADs. Dropping them waits for their agents.
-struct Ports {
+pub(crate) struct Ports {
     ports: KVec<OpenPort>,
     device: Owner<Device>,
 }
@@ -136,7 +113,7 @@ impl Ports {
         }
     }
 
-    fn qps(&self) -> impl DoubleEndedIterator<Item = &OpenQp> {
+    fn qps(&self) -> impl DoubleEndedIterator<Item = &RunningQp> {
         self.ports.iter().flat_map(|port| port.qps.iter())
     }
 }
@@ -144,7 +121,7 @@ impl Ports {
 struct OpenPort {
     _events: Option<history::Watch>,
     _counters: Folder<PortCounters>,
-    qps: KVec<OpenQp>,
+    qps: KVec<RunningQp>,
 }
 
 impl OpenPort {
@@ -163,7 +140,7 @@ impl OpenPort {
         })?;
         let (mut qps, mut counted) = (KVec::new(), KVec::new());
         for kind in [Qp::Smi, Qp::Gsi].into_iter().filter(|&qp| port.has_qp(qp)) {
-            let qp = OpenQp::new(&pd, kind, depths)?;
+            let qp = RunningQp::new(&pd, kind, depths)?;
             counted.push(Arc::clone(&qp.agents), GFP_KERNEL)?;
             qps.push(qp, GFP_KERNEL)?;
         }
@@ -177,73 +154,52 @@ impl OpenPort {
     }
 }
 
-/// A QP in service. It is dropped in the order of the fields: the thread must outlast the agents,
+/// A QP in service. It is dropped in the order of the fields: the loop must outlast the agents,
 /// because it delivers their last completions.
-struct OpenQp {
+struct RunningQp {
     agents: Owner<Arc<MadQp>>,
-    thread: Option<Thread<Worker>>,
+    _loop: Worker<Loop<Dispatcher>>,
+    upkeep: Upkeep,
+    replier: Arc<Replier>,
 }
 
-impl OpenQp {
+impl RunningQp {
     // Not inlined, to keep the large values that it builds out of its caller's frame.
     #[inline(never)]
     fn new(pd: &Arc<Pd>, kind: Qp, depths: Depths) -> Result<Self> {
         let qp = MadQp::new(QueuePair::new(pd, kind, depths)?)?;
-        let worker = Worker::new(qp.clone())?;
-        let mut this = Self {
-            agents: Owner::of(qp.clone())?,
-            thread: None,
+        let (agents, replier) = (Owner::of(qp.clone())?, Replier::new(&qp)?);
+        let (dispatcher, upkeep) = (Dispatcher::new(&qp, &replier)?, Upkeep::new(&qp)?);
+        let started =
+            (replier.open(&agents)).and_then(|()| Loop::start(&qp, upkeep.clone(), dispatcher));
+        let this = Self {
+            _loop: started.inspect_err(|_| replier.close())?,
+            agents,
+            upkeep,
+            replier,
         };
-        this.admit_agents()?;
-
-        let port = qp.port();
-        let (device, number) = (port.device_index(), port.number());
-        let name = CString::try_from_fmt(fmt!("ib_mad/{}:{}:{}", device, number, kind as u8))?;
-        // The C layer's worker runs at -20. QP1 stays behind, so that SMPs go first.
-        let nice = if kind == Qp::Smi { -20 } else { -10 };
-        let thread = (this.thread).insert(Thread::spawn(&name, nice, &qp.waker, worker)?);
-        if kind == Qp::Smi {
-            thread.make_urgent()?;
-        }
+        layer::add(&this.agents)?;
         Ok(this)
-    }
-
-    /// Lets agents register, beginning with the layer's own.
-    fn admit_agents(&self) -> Result {
-        let qp = &self.agents;
-        LAYER.lock().qps.push(Lease::clone(qp), GFP_KERNEL)?;
-        let replier = OwnAgent::register(&qp.pair)?;
-        *qp.replier.lock() = Some(replier);
-        Ok(())
     }
 
     /// Ends the layer's own use of the QP, and destroys the driver's. It may be closed already.
     fn close(&self) {
-        let qp: &Arc<MadQp> = &self.agents;
-        LAYER.lock().qps.retain(|other| !Arc::ptr_eq(other, qp));
-        // The thread takes these locks, and dropping an agent waits for the thread.
-        let subscriptions = qp.subscriptions.lock().take();
-        drop(subscriptions);
-        if self.thread.is_some() {
-            qp.set_closed(true);
-        }
-        let replier = qp.replier.lock().take();
-        drop(replier);
+        layer::remove(&self.agents);
+        self.upkeep.close();
+        self.replier.close();
     }
 
     /// Undoes [`Self::close`]. The driver's agents depend on the port, so it stays in any case.
     fn reopen(&self) {
-        if let Err(error) = self.admit_agents() {
-            log::error(
-                &self.agents.pair,
-                fmt!("Couldn't open port for agents: {:?}", error),
-            );
+        let qp = &self.agents;
+        if let Err(error) = self.replier.open(qp).and_then(|()| layer::add(qp)) {
+            log::error(&qp.pair, fmt!("Couldn't open port for agents: {:?}", error));
         }
-        self.agents.set_closed(false);
+        self.upkeep.reopen();
     }
 }
 
-impl Drop for OpenQp {
+impl Drop for RunningQp {
     fn drop(&mut self) {
         self.close();
     }
@@ -268,7 +224,7 @@ impl Numbers for PortCounters {
             let drops = Reason::ALL.iter().map(|&reason| counters.drops(reason));
             Iterator::chain(events, drops).nth(index)
         };
-        let values = (self.0.iter()).filter_map(|qp| read(&qp.state.lock().engine.counters));
+        let values = (self.0.iter()).filter_map(|qp| qp.inspect(|engine| read(&engine.counters)));
         values.fold(0, u64::wrapping_add)
     }
 }

@@ -5,8 +5,7 @@
 //! The kernel and the cargo tests run the same code. The caller passes in packets and the time, and
 //! supplies memory through [`store::Heap`] and a send queue through [`engine::Wire`].
 //!
-//! A received packet meets [`wire::validate`], [`smi`], [`trap`], the driver, and then
-//! [`engine::Engine::receive`], which hands RMPP segments on to [`rmpp::Reassembler`].
+//! [`receive`] follows a received packet from top to bottom, and is the place to start reading.
 
 // Kbuild adds `no_std` itself.
 #![cfg_attr(not(MODULE), no_std)]
@@ -32,6 +31,7 @@ pub mod latency;
 pub mod limit;
 pub mod notice;
 pub mod peers;
+pub mod receive;
 pub mod recovery;
 pub mod redirect;
 pub mod registration;

@@ -100,12 +100,14 @@ named! {
         ListenerFull = "listener_full",
         /// It repeated a Report that the listeners already had.
         RepeatedReport = "repeated_report",
-        /// A umad file had too much unread.
+        /// An agent or a umad file had too much unread.
         UnreadLimit = "unread_limit",
         /// Its GRH gives no address to reply to.
         BadAddress = "bad_address",
         /// It was a request beyond a limit that the administrator has set.
         RateLimit = "rate_limit",
+        /// Too many packets were waiting for the firmware, or for the resolution of an address.
+        LaneFull = "lane_full",
     }
 }
 

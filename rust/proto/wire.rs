@@ -3,10 +3,7 @@
 //! The headers that all MADs share (IBA 13.4), and the first checks on a received one.
 
 use crate::stats::Reason;
-use zerocopy::{
-    byteorder::big_endian::{U16, U32, U64},
-    IntoBytes as _,
-};
+use zerocopy::byteorder::big_endian::{U16, U32, U64};
 use zerocopy_derive::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 /// The size of an InfiniBand MAD.
@@ -138,6 +135,8 @@ pub mod status {
 
 /// Attributes that all classes share.
 pub mod attribute {
+    /// SMInfo, in the SM's classes.
+    pub const SM_INFO: u16 = 0x0020;
     /// What a class supports at a port, and where it is served.
     pub const CLASS_PORT_INFO: u16 = 0x0001;
     /// The content of a Trap or a Report.
@@ -248,44 +247,6 @@ pub struct Mad {
 }
 
 impl Mad {
-    /// Its bytes, in the largest pieces that the compiler copies without calling `memcpy`.
-    #[inline]
-    pub fn quarters(&self) -> &[[u8; MAD_SIZE / 4]; 4] {
-        zerocopy::transmute_ref!(self)
-    }
-
-    /// Becomes a copy of `other`.
-    #[inline]
-    pub fn copy_from(&mut self, other: &Self) {
-        let [a, b, c, d]: &mut [[u8; MAD_SIZE / 4]; 4] = zerocopy::transmute_mut!(self);
-        let [e, f, g, h] = other.quarters();
-        *a = *e;
-        *b = *f;
-        *c = *g;
-        *d = *h;
-    }
-
-    /// Becomes the start of `headers` followed by `data`, if the headers take at most a quarter.
-    #[inline]
-    pub fn assemble(&mut self, headers: &Self, data: &[u8]) -> Option<()> {
-        const QUARTER: usize = MAD_SIZE / 4;
-        let rest: &[[u8; QUARTER]; 3] =
-            zerocopy::transmute_ref!(data.last_chunk::<{ 3 * QUARTER }>()?);
-        let start = MAD_SIZE.checked_sub(data.len())?;
-        let [a, b, c, d]: &mut [[u8; QUARTER]; 4] = zerocopy::transmute_mut!(self);
-        let ([e, ..], [f, g, h]) = (headers.quarters(), rest);
-        a.copy_from_slice(e);
-        b.copy_from_slice(f);
-        c.copy_from_slice(g);
-        d.copy_from_slice(h);
-        let first = self
-            .as_mut_bytes()
-            .get_mut(start..)?
-            .first_chunk_mut::<QUARTER>()?;
-        first.copy_from_slice(data.first_chunk::<QUARTER>()?);
-        Some(())
-    }
-
     /// The vendor's OUI, or 0 in a class that has none.
     #[inline]
     pub fn oui(&self) -> u32 {

@@ -12,7 +12,8 @@ use kernel::{
     prelude::*,
 };
 use mad_proto::{
-    address::Gid,
+    address::{Address, Gid, Global},
+    receive::{Processed, Processing},
     smi,
     wire::{Qp, MAD_SIZE, OPA_MAD_SIZE},
 };
@@ -222,34 +223,6 @@ pub struct GidEntry {
     pub kind: GidKind,
 }
 
-/// What a driver did with a MAD.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-#[doc(hidden)]
-pub enum Processed {
-    /// Nothing: it is for the agents.
-    Passed,
-    /// It failed. The MAD is for the agents, but gets no "unsupported" reply.
-    Failed,
-    /// It took it.
-    Consumed,
-    /// It wrote a reply.
-    Replied,
-}
-
-/// The outputs of a driver's `process_mad`.
-#[derive(Clone, Copy, Debug)]
-#[doc(hidden)]
-pub struct Processing {
-    /// What the driver did.
-    pub result: Processed,
-    /// Whether its result had contradictory or unknown bits, which fails a local SMP.
-    pub is_unclear: bool,
-    /// The length of the reply, which only an OPA driver sets.
-    pub len: usize,
-    /// The partition of the reply, likewise.
-    pub pkey_index: u16,
-}
-
 impl Port {
     /// The C device.
     #[inline]
@@ -391,6 +364,30 @@ impl Port {
             sm_lid: attributes.sm_lid,
             sm_sl: attributes.sm_sl,
             subnet_prefix: attributes.subnet_prefix,
+        })
+    }
+
+    /// Where the SA is now. It is `ENETDOWN` until an SM has made the port active. May sleep.
+    #[doc(hidden)]
+    pub fn sa_address(&self) -> Result<Address> {
+        /// The lower half of the GID by which a port that needs a GRH reaches the SA.
+        const WELL_KNOWN_GUID: u128 = 0x0200_0000_0000_0002;
+
+        if !self.has_sa() || self.is_opa() {
+            return Err(EOPNOTSUPP);
+        }
+        let status = self.status()?;
+        if !status.is_active || status.sm_lid == 0 {
+            return Err(ENETDOWN);
+        }
+        Ok(Address {
+            lid: status.sm_lid.try_into()?,
+            sl: status.sm_sl,
+            path_bits: 0,
+            global: self.needs_grh().then(|| Global {
+                gid: ((u128::from(status.subnet_prefix) << 64) | WELL_KNOWN_GUID).to_be_bytes(),
+                ..Global::default()
+            }),
         })
     }
 

@@ -75,35 +75,6 @@ pub trait PortObserver: Send + Sync + 'static {
     fn changed(&self, event: PortEvent);
 }
 
-/// The MAD layer's own view of events: those after which the SA may have forgotten the port.
-#[doc(hidden)]
-pub trait SaObserver: Send + Sync + 'static {
-    /// Whatever the port has registered at the SA should be registered again. May sleep.
-    fn register_again(&self);
-
-    /// The port has had the event with this name. May sleep.
-    fn port_event(&self, _name: &'static str) {}
-}
-
-impl<T: SaObserver> PortObserver for T {
-    fn changed(&self, event: PortEvent) {
-        self.port_event(match event {
-            PortEvent::Down => return self.port_event("down"),
-            PortEvent::Active => "active",
-            PortEvent::LidChange => "lid_change",
-            PortEvent::PkeyChange => "pkey_change",
-            PortEvent::SmChange => "sm_change",
-            PortEvent::Reregister => "reregister",
-            PortEvent::GidChange | PortEvent::DeviceFailure => return,
-        });
-        self.register_again();
-    }
-}
-
-/// A watch for a [`SaObserver`].
-#[doc(hidden)]
-pub type SaWatch<T> = PortWatch<T>;
-
 /// Tells an observer of a port's events until it is dropped.
 ///
 /// # Invariants

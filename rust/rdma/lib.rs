@@ -24,7 +24,6 @@ pub mod client;
 pub mod device;
 pub mod event;
 mod lease;
-mod local;
 pub mod os;
 pub mod ulp;
 #[doc(hidden)] // Like every hidden item, it is for the MAD layer itself.

@@ -22,11 +22,11 @@ pub(super) fn set(argument: UserPtr) -> Result {
     let qp = find(&limit.place)?;
     // If the QP has a table already, this one is freed after unlocking.
     let mut spare = Some(RateLimits::new(&HEAP, random()).map_err(|_| ENOMEM)?);
-    let mut state = qp.state.lock();
-    if state.engine.limits.is_none() {
-        state.engine.limits = spare.take();
-    }
-    (state.engine.limits.as_mut().ok_or(EINVAL)?.set(&limit)).map_err(|unfit| match unfit {
+    let result = qp.change_limits(|limits| {
+        *limits = limits.take().or_else(|| spare.take());
+        limits.as_mut().ok_or(BadLimit::Invalid)?.set(&limit)
+    });
+    result.map_err(|error| match error {
         BadLimit::Invalid => EINVAL,
         BadLimit::Full => ENOSPC,
     })
@@ -36,11 +36,10 @@ pub(super) fn set(argument: UserPtr) -> Result {
 pub(super) fn delete(argument: UserPtr) -> Result {
     let limit = read(argument)?;
     let qp = find(&limit.place)?;
-    let mut state = qp.state.lock();
-    let limits = state.engine.limits.as_mut().ok_or(ENOENT)?;
-    limits.remove(&limit).then_some(()).ok_or(ENOENT)?;
-    let unused = state.engine.limits.take_if(|limits| limits.is_empty());
-    drop(state);
-    drop(unused);
-    Ok(())
+    // An empty table is freed after unlocking.
+    let unused = qp.change_limits(|limits| {
+        let is_removed = limits.as_mut()?.remove(&limit);
+        is_removed.then(|| limits.take_if(|limits| limits.is_empty()))
+    });
+    unused.map(drop).ok_or(ENOENT)
 }

@@ -2,10 +2,15 @@
 
 //! Listings. A lock is held for one record at a time, however long the listing is.
 
-use crate::{abi::LAYER, port::QpLease, qp::MadQp, subscription};
+use crate::{
+    layer::{OpenQp, OPEN_QPS},
+    observe,
+    qp::{Kernel, MadQp, QpLease},
+};
 use kernel::prelude::*;
 use mad_proto::{
     ctl::{self, Listed},
+    engine::Engine,
     journal, latency, limit, peers,
     registration::Role,
     stats::{Event, Reason},
@@ -70,15 +75,16 @@ fn rank(place: &ctl::Place) -> u64 {
 }
 
 /// The first QP from `cursor` on that the caller can see.
-fn next_qp(cursor: u64) -> Option<QpLease> {
-    let layer = LAYER.lock();
-    let qps = (layer.qps.iter()).filter(|qp| rank(&qp.place()) >= cursor && qp.port().is_visible());
-    qps.min_by_key(|qp| rank(&qp.place())).cloned()
+fn next_qp(cursor: u64) -> Option<(ctl::Place, OpenQp)> {
+    let qps = OPEN_QPS.lock();
+    let places = qps.iter().map(|open| (observe::place(&open.qp.pair), open));
+    let later = places.filter(|(place, open)| rank(place) >= cursor && open.qp.port().is_visible());
+    (later.min_by_key(|(place, _)| rank(place))).map(|(place, open)| (place, open.clone()))
 }
 
 pub(super) fn find(place: &ctl::Place) -> Result<QpLease> {
-    let qp = next_qp(rank(place)).filter(|qp| qp.place().as_bytes() == place.as_bytes());
-    qp.ok_or(ENODEV)
+    let found = next_qp(rank(place)).filter(|(found, _)| found.as_bytes() == place.as_bytes());
+    Ok(found.ok_or(ENODEV)?.1.qp)
 }
 
 impl Page {
@@ -94,39 +100,38 @@ impl Page {
 
     fn list_qps(&mut self) {
         while !self.is_full() {
-            let Some(qp) = next_qp(self.cursor) else {
+            let Some((place, OpenQp { qp, .. })) = next_qp(self.cursor) else {
                 self.cursor = ctl::END;
                 return;
             };
-            let state = qp.state.lock();
-            let (outstanding, in_flight) = (state.engine.outstanding(), state.engine.in_flight());
-            drop(state);
+            let (outstanding, in_flight) =
+                qp.inspect(|engine| (engine.outstanding(), engine.in_flight()));
             self.push(&ctl::Qp {
-                place: qp.place(),
+                place,
                 outstanding,
                 in_flight,
                 device_name: qp.port().device_name(),
             });
-            self.cursor = rank(&qp.place()).saturating_add(1);
+            self.cursor = rank(&place).saturating_add(1);
         }
     }
 
     fn list_subscriptions(&mut self) {
         while !self.is_full() {
-            let Some(qp) = next_qp(self.cursor & !0xff) else {
+            let Some((place, OpenQp { qp, subscribers })) = next_qp(self.cursor & !0xff) else {
                 self.cursor = ctl::END;
                 return;
             };
-            let first = rank(&qp.place());
+            let first = rank(&place);
             let from = self.cursor.saturating_sub(first) as usize;
-            let describe = |at| Some((at as u64, subscription::describe(&qp, at)?));
+            let describe = |at| Some((at as u64, subscribers.describe(at)?));
             let Some((at, (trap, clients, status))) = (from..MAX_PORT_TRAPS).find_map(describe)
             else {
                 self.cursor = first.saturating_add(0x100);
                 continue;
             };
             self.push(&ctl::Subscription {
-                place: qp.place(),
+                place,
                 state: status as u32,
                 clients,
                 trap: trap.into(),
@@ -137,48 +142,52 @@ impl Page {
     }
 
     fn list(&mut self, kind: u32, qp: &MadQp) -> Result {
-        let state = qp.state.lock();
-        let (agents, requests) = (state.engine.agent_slots(), state.engine.request_slots());
-        drop(state);
+        let (agents, requests) =
+            qp.inspect(|engine| (engine.agent_slots(), engine.request_slots()));
         match kind {
-            ctl::Agent::KIND => self.scan(qp, agents.into(), agent),
+            ctl::Agent::KIND => self.scan(agents.into(), |at| agent(qp, at)),
             ctl::Counter::KIND => {
-                let owners = u64::from(agents).saturating_add(1);
-                self.scan(qp, owners.saturating_mul(COUNTERS), counter);
+                let slots = u64::from(agents).saturating_add(1).saturating_mul(COUNTERS);
+                self.scan_engine(qp, slots, counter);
             }
-            ctl::Request::KIND => self.scan(qp, requests.into(), request),
+            ctl::Request::KIND => self.scan_engine(qp, requests.into(), request),
             ctl::Reassembly::KIND => {
-                let transfers = qp.reassembler.lock().slots();
-                self.scan(qp, transfers.into(), reassembly);
+                let slots = qp.inspect_transfers(|reassembler| reassembler.slots());
+                self.scan(slots.into(), |at| reassembly(qp, at));
             }
-            ctl::Peer::KIND => self.scan(qp, peers::CAPACITY as u64, peer),
-            ctl::Entry::KIND => self.scan(qp, journal::CAPACITY as u64, |qp, at| {
-                qp.state.lock().engine.journal.get(at as usize)
+            ctl::Peer::KIND => self.scan(peers::CAPACITY as u64, |at| peer(qp, at)),
+            ctl::Entry::KIND => self.scan_engine(qp, journal::CAPACITY as u64, |engine, at| {
+                engine.journal.get(at as usize)
             }),
-            ctl::Latency::KIND => self.scan(qp, latency::HISTOGRAMS as u64, |qp, at| {
-                qp.state.lock().engine.latencies.histogram(at as usize)
+            ctl::Latency::KIND => self.scan_engine(qp, latency::HISTOGRAMS as u64, |engine, at| {
+                engine.latencies.histogram(at as usize)
             }),
-            ctl::Slow::KIND => self.scan(qp, latency::SLOWEST as u64, |qp, at| {
-                qp.state
-                    .lock()
-                    .engine
-                    .latencies
-                    .slow(at as usize, clock::now())
+            ctl::Slow::KIND => self.scan_engine(qp, latency::SLOWEST as u64, |engine, at| {
+                engine.latencies.slow(at as usize, clock::now())
             }),
-            ctl::Limit::KIND => self.scan(qp, limit::MAX_LIMITS as u64, |qp, at| {
-                qp.state.lock().engine.limits.as_ref()?.get(at as usize)
+            ctl::Limit::KIND => self.scan_engine(qp, limit::MAX_LIMITS as u64, |engine, at| {
+                engine.limits.as_ref()?.get(at as usize)
             }),
             _ => return Err(EOPNOTSUPP),
         }
         Ok(())
     }
 
+    fn scan_engine<T: Listed>(
+        &mut self,
+        qp: &MadQp,
+        slots: u64,
+        read: fn(&Engine<Kernel>, u32) -> Option<T>,
+    ) {
+        self.scan(slots, |at| qp.inspect(|engine| read(engine, at)));
+    }
+
     /// Goes on through a table of `slots`, of which `read` describes one.
     #[inline(never)]
-    fn scan<T: Listed>(&mut self, qp: &MadQp, slots: u64, read: fn(&MadQp, u32) -> Option<T>) {
+    fn scan<T: Listed>(&mut self, slots: u64, read: impl Fn(u32) -> Option<T>) {
         let end = slots.min(self.cursor.saturating_add(MAX_SLOTS));
         while self.cursor < end && !self.is_full() {
-            if let Some(record) = read(qp, self.cursor as u32) {
+            if let Some(record) = read(self.cursor as u32) {
                 self.push(&record);
             }
             self.cursor = self.cursor.saturating_add(1);
@@ -200,12 +209,14 @@ fn since(time: Millis) -> u32 {
 }
 
 fn agent(qp: &MadQp, index: u32) -> Option<ctl::Agent> {
-    let state = qp.state.lock();
-    let view = state.engine.agent_at(index)?;
-    let (agent, outstanding) = (view.client.0.clone(), view.outstanding);
-    let claim = view.claim.copied().unwrap_or_default();
-    drop(state);
-
+    let (agent, outstanding, claim) = qp.inspect(|engine| {
+        let view = engine.agent_at(index)?;
+        Some((
+            view.client.0.clone(),
+            view.outstanding,
+            view.claim.copied().unwrap_or_default(),
+        ))
+    })?;
     let backlog = agent.c.backlog();
     let flags = [
         (ctl::Agent::RMPP, agent.has_rmpp),
@@ -218,8 +229,8 @@ fn agent(qp: &MadQp, index: u32) -> Option<ctl::Agent> {
     let mut record = ctl::Agent {
         id: agent.id(),
         flags: (flags.iter().filter(|flag| flag.1)).fold(0, |all, flag| all | flag.0),
-        pid: agent.identity.pid,
-        name: agent.identity.name,
+        pid: agent.program.pid,
+        name: agent.program.name,
         outstanding,
         unread: backlog.map_or(0, |backlog| backlog.unread),
         oldest_ms: backlog.map_or(0, |backlog| backlog.oldest_ms),
@@ -239,26 +250,23 @@ fn agent(qp: &MadQp, index: u32) -> Option<ctl::Agent> {
 }
 
 /// The QP's counters come first, and then those of each agent's slot.
-fn counter(qp: &MadQp, index: u32) -> Option<ctl::Counter> {
+fn counter(engine: &Engine<Kernel>, index: u32) -> Option<ctl::Counter> {
     let (owner, which) = (u64::from(index) / COUNTERS, u64::from(index) % COUNTERS);
-    let state = qp.state.lock();
     let (agent, counters) = match owner.checked_sub(1) {
-        None => (0, &state.engine.counters),
-        Some(slot) => (state.engine.agent_at(slot as u32)).map(|a| (a.client.id(), a.counters))?,
+        None => (0, &engine.counters),
+        Some(slot) => (engine.agent_at(slot as u32)).map(|a| (a.client.id(), a.counters))?,
     };
     let events = (Event::ALL.iter()).map(|&event| ("", event.name(), counters.event(event)));
     let drops = (Reason::ALL.iter()).map(|&why| ("drop_", why.name(), counters.drops(why)));
     let (prefix, rest, value) = Iterator::chain(events, drops).nth(which as usize)?;
-    drop(state);
     let mut name = [0; 36];
     let text = Iterator::chain(prefix.as_bytes().iter(), rest.as_bytes());
     copy(&mut name, text);
     Some(ctl::Counter { value, agent, name })
 }
 
-fn request(qp: &MadQp, index: u32) -> Option<ctl::Request> {
-    let state = qp.state.lock();
-    let view = state.engine.request_at(index)?;
+fn request(engine: &Engine<Kernel>, index: u32) -> Option<ctl::Request> {
+    let view = engine.request_at(index)?;
     let mad = view.buffer.mad();
     let mut record = ctl::Request {
         agent: view.agent,
@@ -287,7 +295,7 @@ fn request(qp: &MadQp, index: u32) -> Option<ctl::Request> {
 }
 
 fn reassembly(qp: &MadQp, index: u32) -> Option<ctl::Reassembly> {
-    let transfer = qp.reassembler.lock().describe(index)?;
+    let transfer = qp.inspect_transfers(|reassembler| reassembler.describe(index))?;
     let size = match transfer.header.base_version {
         OPA_VERSION => OPA_MAD_SIZE - RMPP_HEADER_SIZE,
         _ => MAD_SIZE - RMPP_HEADER_SIZE,

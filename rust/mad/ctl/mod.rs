@@ -5,13 +5,10 @@
 //! A file holds no device between calls, nor while it touches user memory. So it never delays a
 //! removal.
 
-pub(crate) mod capture;
 mod limit;
 mod list;
-mod ring;
 
-use crate::{qp::MadQp, sys};
-use capture::Tap;
+use crate::{observe::capture::Tap, sys};
 use kernel::{
     fs::File,
     new_mutex,
@@ -97,17 +94,6 @@ impl Operations for ControlFile {
 
 fn write(to: UserPtr, bytes: &[u8]) -> Result {
     UserSlice::new(to, bytes.len()).writer().write_slice(bytes)
-}
-
-impl MadQp {
-    /// The QP, as administrators name it.
-    pub(crate) fn place(&self) -> ctl::Place {
-        ctl::Place {
-            device: self.port().device_index(),
-            port: self.port().number(),
-            qp: self.kind as u32,
-        }
-    }
 }
 
 /// Checks the shared structs against the header: the size, and the place of some fields.

@@ -17,7 +17,6 @@
 
 mod agents;
 mod claims;
-mod datagram;
 mod flow;
 mod inspect;
 mod queue;

@@ -99,7 +99,11 @@ fn busy_is_delivered_without_the_policy_and_for_cm_and_smps() {
         let post = Post::new(SERVER, agent.request(class, method::GET, 1)).waiting(100, 3);
         node.post(agent, post.with_policy(false, back_off, 5000));
         let request = node.drain().remove(0);
-        node.receive(&request.response(status::BUSY));
+        let mut response = request.response(status::BUSY);
+        // The CM's class has no other attribute that can be got.
+        let attribute = mad_proto::wire::attribute::CLASS_PORT_INFO;
+        response.mad.header.attribute.set(attribute);
+        node.receive(&response);
         assert_eq!(node.outcomes(), [Outcome::Success]);
     }
 }

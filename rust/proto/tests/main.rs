@@ -4,8 +4,6 @@
 //! Documentation/maintainers/contract.md and Documentation/maintainers/field-cases.md.
 
 mod back_off;
-mod datagrams;
-mod destinations;
 mod flow_control;
 mod formats;
 mod loss;

@@ -119,3 +119,20 @@ fn s5_a_local_response_needs_no_request() {
     node.unregister(agent);
     assert!(node.engine.local_recipient(&response).is_none());
 }
+
+#[test]
+fn d5_d8_what_nobody_serves_is_refused_and_what_is_malformed_is_not() {
+    let mut node = Node::new(SERVER);
+    let mut malformed = get(2);
+    malformed.header.base_version = 9;
+    for mad in [malformed, get(2)] {
+        node.receive(&Packet::new(CLIENT, SERVER, mad));
+    }
+    let replies = node.own_replies.iter();
+    let replies = Vec::from_iter(replies.map(|it| (it.header.method, it.header.status.get())));
+    assert_eq!(replies, [(method::GET_RESPONSE, 0x000c)]);
+    assert_eq!(
+        [Reason::BadVersion, Reason::NoAgent].map(|it| node.drops(it)),
+        [1, 1]
+    );
+}

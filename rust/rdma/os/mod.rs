@@ -13,10 +13,11 @@ pub mod netns;
 pub mod ratelimit;
 pub mod sysfs;
 pub mod task;
-pub mod thread;
 pub mod trace;
 pub mod user;
 pub mod work;
+#[doc(hidden)]
+pub mod worker;
 
 use crate::sys;
 

@@ -3,16 +3,12 @@
 //! Queries of the subnet administrator.
 
 use super::{Request, Requester, Response, Target};
-use crate::address::Global;
 use kernel::{prelude::*, time::Delta};
 use mad_proto::{
     sa::{self, Attribute, SaHeader},
     wire::method,
 };
 use zerocopy::{FromBytes, IntoBytes};
-
-/// The lower half of the GID by which a port that needs a GRH reaches the SA.
-const WELL_KNOWN_GUID: u128 = 0x0200_0000_0000_0002;
 
 /// The records that equal a pattern in some of their fields.
 ///
@@ -107,20 +103,10 @@ impl Requester {
     /// Finds the SA, for requests that each have this deadline. It is `ENETDOWN` until an SM has
     /// made the port active.
     pub fn sa(&self, deadline: Delta) -> Result<Sa<'_>> {
-        let port = self.port();
-        if !port.has_sa() || port.is_opa() {
-            return Err(EOPNOTSUPP);
-        }
-        let status = port.status()?;
-        if !status.is_active || status.sm_lid == 0 {
-            return Err(ENETDOWN);
-        }
-        let mut target = Target::lid(status.sm_lid.try_into()?);
-        target.address.sl = status.sm_sl;
-        target.address.global = port.needs_grh().then(|| Global {
-            gid: ((u128::from(status.subnet_prefix) << 64) | WELL_KNOWN_GUID).to_be_bytes(),
-            ..Global::default()
-        });
+        let target = Target {
+            address: self.port().sa_address()?,
+            pkey: sa::DEFAULT_PKEY,
+        };
         Ok(Sa {
             requester: self,
             target,

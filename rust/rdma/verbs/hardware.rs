@@ -4,11 +4,9 @@
 
 use super::{
     dma::{self, Slots},
-    non_null, qp_type,
-    routes::Routes,
-    QueuePair, ReceiveQueue, SendQueue,
+    non_null, qp_type, QueuePair, ReceiveQueue, SendQueue,
 };
-use crate::{address::GRH_SIZE, device::Port, os::thread::Waker, sys};
+use crate::{address::GRH_SIZE, device::Port, os::worker::Waker, sys};
 use core::{
     mem::ManuallyDrop,
     ptr::{null_mut, NonNull},
@@ -18,7 +16,7 @@ use kernel::{
     prelude::*,
     sync::{
         atomic::{Atomic, Relaxed},
-        Arc, SetOnce,
+        Arc,
     },
 };
 use mad_proto::wire::Qp;
@@ -98,7 +96,7 @@ impl Signals {
     }
 }
 
-/// A completion queue that wakes a thread when it is armed.
+/// A completion queue that wakes a job when it is armed.
 struct Cq {
     raw: NonNull<sys::ib_cq>,
     signals: ManuallyDrop<Arc<Signals>>,
@@ -152,8 +150,6 @@ pub(super) struct Hardware {
     cq: Cq,
     pub(super) send_slots: Slots,
     pub(super) receive_slots: Slots,
-    /// What the send queue leaves when it is dropped.
-    pub(super) routes: SetOnce<Routes>,
     pub(super) pair: Arc<QueuePair>,
 }
 
@@ -236,7 +232,6 @@ impl Hardware {
             cq,
             send_slots,
             receive_slots,
-            routes: SetOnce::new(),
             pair: pair.clone(),
         })
     }

@@ -9,22 +9,20 @@
 mod dma;
 mod hardware;
 mod receive;
-mod routes;
 mod send;
 
 pub use hardware::{Alert, Failure, Remedy, Reset, Step};
 pub use receive::{NoPacket, ReceiveQueue, Reception, BATCH};
-pub use routes::NoRoute;
-pub use send::{SendDone, SendQueue, Sender, Target, Trouble};
+pub use send::{SendDone, SendQueue, Target, Trouble};
 
 use crate::{
     address::{Address, Ah, Arrival, GRH_SIZE},
-    device::{Port, Processing},
+    device::Port,
     sys,
 };
 use core::ptr::{null, null_mut, NonNull};
 use kernel::{error::from_err_ptr, prelude::*, sync::Arc, types::Opaque};
-use mad_proto::wire::Qp;
+use mad_proto::{receive::Processing, wire::Qp};
 
 /// A protection domain.
 pub struct Pd {
@@ -146,8 +144,22 @@ impl QueuePair {
     }
 
     fn keep(&self, ah: Ah) -> PdAh {
-        let pd = self.pd.clone();
-        PdAh { ah, pd }
+        let _pd = self.pd.clone();
+        PdAh { ah, _pd }
+    }
+
+    /// Makes up the arrival by port `number` of a MAD of `len` bytes that never left the node.
+    pub fn local_arrival(&self, number: u32, slid: u16, pkey_index: u16, len: usize) -> Arrival {
+        let wc = sys::ib_wc {
+            opcode: sys::IB_WC_RECV,
+            byte_len: len.saturating_add(GRH_SIZE) as u32,
+            qp: self.as_raw(),
+            slid: slid.into(),
+            pkey_index,
+            port_num: number,
+            ..pin_init::zeroed()
+        };
+        Arrival::new(self.port(), &wc, None)
     }
 
     /// Offers a MAD to the driver, as arriving by port `number`. May sleep.
@@ -176,7 +188,7 @@ impl QueuePair {
 /// on the port does not. Dropping it may sleep.
 pub struct PdAh {
     ah: Ah,
-    pd: Arc<Pd>,
+    _pd: Arc<Pd>,
 }
 
 impl PdAh {
@@ -186,9 +198,9 @@ impl PdAh {
         self.ah.as_raw()
     }
 
-    /// Whether it can be used on `qp`.
-    pub fn is_for(&self, qp: &QueuePair) -> bool {
-        Arc::ptr_eq(&self.pd, &qp.pd)
+    /// Whether it can be used on `port`.
+    pub fn is_for(&self, port: &Port) -> bool {
+        self.ah.is_for(port)
     }
 }
 

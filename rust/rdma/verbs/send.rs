@@ -4,13 +4,9 @@
 
 use super::{
     hardware::{Hardware, Reset},
-    routes::{NoRoute, Routes},
-    PdAh, ReceiveQueue,
+    ReceiveQueue,
 };
-use crate::{
-    address::{Address, Datagram},
-    sys,
-};
+use crate::sys;
 use core::ptr::null;
 use kernel::{prelude::*, sync::Arc};
 
@@ -34,22 +30,11 @@ impl Target {
     pub const OWN_QKEY: u32 = 0x8000_0000;
 }
 
-/// Whose packet it is.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Sender {
-    /// It came from [`SendQueue::post`], with this tag.
-    Post(u64),
-    /// It came from [`SendQueue::post_datagram`], with this tag.
-    Datagram(u64),
-    /// [`SendQueue::abandon`] has given its tag back already.
-    Nobody,
-}
-
 /// A packet that the device has finished with.
 #[derive(Clone, Copy)]
 pub struct SendDone {
-    /// Whose it was.
-    pub sender: Sender,
+    /// What it was posted with, unless [`SendQueue::abandon`] has given that back already.
+    pub tag: Option<u64>,
     /// An `ib_wc_status`.
     pub status: u32,
     /// The device's own code for a failure.
@@ -70,18 +55,16 @@ pub enum Trouble {
 #[derive(Clone, Copy)]
 struct Packet {
     target: Target,
-    sender: Sender,
+    tag: Option<u64>,
     len: u16,
     /// It has been flushed and posted again since the last failure.
     reposted: bool,
-    /// The place of the route that it holds, if it is a datagram.
-    route: Option<u8>,
 }
 
 impl Packet {
     fn done(&self, status: u32, vendor: u32) -> SendDone {
         SendDone {
-            sender: self.sender,
+            tag: self.tag,
             status,
             vendor,
         }
@@ -93,7 +76,7 @@ impl Packet {
 /// # Invariants
 ///
 /// The device does not own the slots in `free`, and they have no packet. A packet's address handle
-/// is valid unless its sender is [`Sender::Nobody`].
+/// is valid while it has its tag.
 pub struct SendQueue {
     pub(super) hardware: Arc<Hardware>,
     /// By slot.
@@ -101,7 +84,6 @@ pub struct SendQueue {
     free: KVec<u16>,
     /// The slots that wait for [`Self::repost`], oldest first.
     flushed: KVec<u16>,
-    routes: Routes,
     trouble: Option<Trouble>,
 }
 
@@ -119,7 +101,6 @@ impl SendQueue {
             packets: KVVec::from_elem(None, slots.id_limit(), GFP_KERNEL)?,
             free,
             flushed: KVec::with_capacity(count, GFP_KERNEL)?,
-            routes: Routes::new()?,
             trouble: None,
             hardware,
         })
@@ -138,48 +119,6 @@ impl SendQueue {
         tag: u64,
         fill: impl FnOnce(&mut [u8]) -> Option<usize>,
     ) -> Result {
-        // SAFETY: The caller vouches for the address handle.
-        unsafe { self.send(target, Sender::Post(tag), None, fill) }
-    }
-
-    /// Does the same by an address handle that the queue keeps.
-    pub fn post_datagram(
-        &mut self,
-        to: &Datagram,
-        tag: u64,
-        fill: impl FnOnce(&mut [u8]) -> Option<usize>,
-    ) -> Result<Result, NoRoute> {
-        let (route, ah) = self.routes.hold(&to.address())?;
-        let target = Target {
-            ah,
-            qp: to.qp,
-            qkey: Target::OWN_QKEY,
-            pkey_index: to.pkey_index,
-            exit_port: self.hardware.pair.port().number() as u8,
-        };
-        // SAFETY: The route is held until the packet is retired.
-        let result = unsafe { self.send(target, Sender::Datagram(tag), Some(route), fill) };
-        Ok(result.inspect_err(|_| self.routes.release(route)))
-    }
-
-    /// Keeps `ah` for datagrams to `address`, and gives back whichever handle is left over.
-    pub fn add_route(&mut self, address: &Address, ah: PdAh) -> Option<PdAh> {
-        match ah.is_for(&self.hardware.pair) {
-            true => self.routes.add(address, ah),
-            false => Some(ah),
-        }
-    }
-
-    /// # Safety
-    ///
-    /// As for [`Self::post`].
-    unsafe fn send(
-        &mut self,
-        target: Target,
-        sender: Sender,
-        route: Option<u8>,
-        fill: impl FnOnce(&mut [u8]) -> Option<usize>,
-    ) -> Result {
         let index = *self.free.last().ok_or(ENOMEM)?;
         let place = self.packets.get_mut(usize::from(index)).ok_or(EINVAL)?;
         let slots = &self.hardware.send_slots;
@@ -189,10 +128,9 @@ impl SendQueue {
         let bytes = unsafe { core::slice::from_raw_parts_mut(slot.cpu.as_ptr(), slots.size()) };
         let packet = Packet {
             target,
-            sender,
+            tag: Some(tag),
             len: fill(bytes).ok_or(EINVAL)?.min(slots.size()) as u16,
             reposted: false,
-            route,
         };
         slots.give(slot);
         // SAFETY: The caller vouches for the address handle.
@@ -248,8 +186,8 @@ impl SendQueue {
             let index = self.flushed.remove(0).ok()?;
             let packet = self.packets.get_mut(usize::from(index))?.as_mut()?;
             packet.reposted = true;
-            let is_posted = packet.sender != Sender::Nobody
-                // SAFETY: By the invariant, a packet that has a sender has its address handle.
+            let is_posted = packet.tag.is_some()
+                // SAFETY: By the invariant, a packet that has a tag has its address handle.
                 && unsafe { post_send(&self.hardware, index, packet) }.is_ok();
             if !is_posted {
                 return self.retire(index, sys::IB_WC_WR_FLUSH_ERR, 0);
@@ -265,11 +203,8 @@ impl SendQueue {
         while self.hardware.pair.copies_addresses() {
             let packet = self.packets.get_mut(usize::from(*from))?;
             *from = from.checked_add(1)?;
-            if let Some(Packet { sender, .. }) = packet {
-                if let Sender::Post(tag) = *sender {
-                    *sender = Sender::Nobody;
-                    return Some(tag);
-                }
+            if let Some(tag) = packet.as_mut().and_then(|packet| packet.tag.take()) {
+                return Some(tag);
             }
         }
         None
@@ -305,17 +240,7 @@ impl SendQueue {
         let packet = self.packets.get_mut(usize::from(index))?.take()?;
         // There is room for every slot, and this one was not free.
         let _ = self.free.push_within_capacity(index);
-        if let Some(route) = packet.route {
-            self.routes.release(route);
-        }
         Some(packet.done(status, vendor))
-    }
-}
-
-impl Drop for SendQueue {
-    fn drop(&mut self) {
-        // The device may use them for as long as the QP exists.
-        (self.hardware.routes).populate(core::mem::take(&mut self.routes));
     }
 }
 

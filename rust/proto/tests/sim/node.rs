@@ -6,21 +6,37 @@ use crate::{mad, Packet, Post, Segments, TestHeap};
 use mad_proto::{
     address::Destination,
     engine::{
-        AgentRef, Completion, Config, Engine, Environment, Incoming, Outcome, Outgoing, PostError,
-        Profile, Refusal, TransactionPage, Transmission, Verdict, Wire,
+        AgentRef, Completion, Config, Engine, Environment, Outcome, Outgoing, PostError, Profile,
+        Refusal, TransactionPage, Transmission, Verdict, Wire,
     },
+    receive::{AfterDriver, Entrance, Processed, Processing, Routing, Screened},
     redirect::Redirect,
     registration::Claim,
     rmpp::{Control, Message, Reassembler, Segment, SegmentFate},
+    smi,
     stats::Reason,
     store::Handle,
-    wire::Mad,
+    wire::{Mad, Qp, MAD_SIZE},
     Millis,
 };
 use std::collections::VecDeque;
 
 /// The partition in which no agent may receive.
 pub const DENIED_PKEY: u16 = 13;
+
+const ADAPTER: smi::Node = smi::Node {
+    is_switch: false,
+    last_port: 1,
+    has_sma: true,
+    is_opa: false,
+};
+
+const PASSED: Processing = Processing {
+    result: Processed::Passed,
+    is_unclear: false,
+    len: MAD_SIZE,
+    pkey_index: 0,
+};
 
 /// A registered agent.
 #[derive(Clone, Copy, Debug)]
@@ -135,6 +151,8 @@ pub struct Node {
     pub reassembler: Reassembler<Segments, TestHeap>,
     pub inbox: Vec<Delivery>,
     pub done: Vec<Done>,
+    /// The replies to requests that no agent owned.
+    pub own_replies: Vec<Mad>,
     /// For each accepted post, whether it has completed.
     completed: Vec<bool>,
     last_id: u32,
@@ -174,6 +192,7 @@ impl Node {
             heap,
             inbox: Vec::new(),
             done: Vec::new(),
+            own_replies: Vec::new(),
             completed: Vec::new(),
             last_id: 0,
         }
@@ -325,8 +344,8 @@ impl Node {
     }
 
     pub fn receive(&mut self, packet: &Packet) {
-        if !(packet.mad.is_rmpp() && self.reassembler.resume(&packet.mad, &packet.source)) {
-            self.dispatch(packet.clone().into(), false, false);
+        if let Err(reason) = self.admit(packet.clone()) {
+            self.engine.count_drop(0, reason);
         }
         self.collect();
     }
@@ -350,22 +369,46 @@ impl Node {
         assert_eq!(self.next_deadline(), None);
     }
 
-    fn dispatch(&mut self, message: Segments, reassembled: bool, is_final: bool) {
-        let incoming = Incoming {
-            mad: message.mad(),
-            source: &message.first.source,
-            reassembled,
-            is_final,
+    /// The node is an adapter whose driver passes everything on, and has whichever QP a packet needs.
+    fn admit(&mut self, mut packet: Packet) -> Result<(), Reason> {
+        let entrance = Entrance {
+            qp: Qp::of(packet.mad.header.class),
+            node: ADAPTER,
+            raises_local_traps: false,
+            is_ethernet: false,
         };
-        match self.engine.receive(&incoming, self.now) {
+        let screened = entrance.screen(&mut packet.mad, MAD_SIZE, &packet.source, 1)?;
+        assert!(matches!(
+            screened,
+            Screened::ForDriver | Screened::ForFirmware
+        ));
+        let AfterDriver::Route(routing) =
+            entrance.after_driver(&packet.source, &PASSED, &packet.mad)
+        else {
+            panic!("the driver has passed the packet on");
+        };
+        self.route(packet.into(), routing);
+        Ok(())
+    }
+
+    fn route(&mut self, message: Segments, routing: Routing) {
+        match routing.ask(&mut self.engine, message.mad(), self.now) {
             Verdict::Request(owner) => {
-                let mut agents = Vec::from_iter(owner.map(|id| id.0));
-                let pkey_index = message.first.source.pkey_index;
+                let mut agents = Vec::from_iter(owner.as_ref().map(|id| id.0));
+                let pkey_index = routing.source().pkey_index;
                 self.engine
                     .for_each_listener(message.mad(), pkey_index, |id| {
                         agents.push(id.0);
                         true
                     });
+                let (mut reply, is_heard) = (message.mad().clone(), !agents.is_empty());
+                if owner.is_none()
+                    && routing
+                        .answer_unowned(&mut reply, MAD_SIZE, is_heard)
+                        .is_some()
+                {
+                    self.own_replies.push(reply);
+                }
                 self.deliver(agents, message, None);
             }
             Verdict::Response { agent, request } => {
@@ -375,13 +418,13 @@ impl Node {
                     self.note(completion);
                 }
             }
-            Verdict::Segment(segment) => self.reassemble(message, segment),
+            Verdict::Segment(segment) => self.reassemble(message, segment, routing),
             Verdict::Redirect(handle) => match Redirect::parse(message.mad()) {
                 Some(redirect) => {
                     let lid = redirect.lid.map_or(message.first.source.lid, u32::from);
                     self.redirect(handle, lid);
                 }
-                None => self.dispatch(message, reassembled, true),
+                None => self.route(message, routing.not_redirected()),
             },
             Verdict::Reply(control) => self.engine.wire.reply(&message, control),
             Verdict::Stray => self.engine.count_drop(0, Reason::Unmatched),
@@ -398,12 +441,15 @@ impl Node {
         });
     }
 
-    fn reassemble(&mut self, message: Segments, segment: Segment) {
+    fn reassemble(&mut self, message: Segments, segment: Segment, routing: Routing) {
         let source = message.first.source;
         let reply = &mut |to: &_, control| self.engine.wire.reply(to, control);
         match (self.reassembler).receive(&self.heap, message, &source, segment, self.now, reply) {
             SegmentFate::Kept => {}
-            SegmentFate::Complete(message) => self.dispatch(message, true, false),
+            SegmentFate::Complete(message) => {
+                let routing = routing.reassembled(message.first.source);
+                self.route(message, routing);
+            }
             SegmentFate::Dropped(reason) => self.engine.count_drop(segment.agent, reason),
         }
     }
