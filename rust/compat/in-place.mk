@@ -15,4 +15,4 @@ $(obj)/%.o: $(src)/%.rs FORCE
 $(obj)/%.o: private cmd_rustc_o_rs = \
 	$(subst --crate-name $(basename $(@F)) --sysroot,--sysroot,$(rust_common_cmd)) --emit=obj=$@ $< $(cmd_objtool)
 
-$(shell mkdir -p $(addprefix $(obj)/,$(sort $(dir $(targets) $(foreach module,$(obj-m),$($(module:.o=-y)))))))
+$(shell mkdir -p $(obj) $(addprefix $(obj)/,$(sort $(dir $(targets) $(foreach module,$(obj-m),$($(module:.o=-y)))))))
