@@ -34,7 +34,7 @@ use kernel::{
 ///         &SLOT
 ///     }
 ///
-///     fn add(_: &(), device: &Lease<Device>) -> Result<Self> {
+///     fn add((): &(), device: &Lease<Device>) -> Result<Self> {
 ///         let port = device.mad_ports().next().ok_or(EOPNOTSUPP)?;
 ///         Requester::new(&port, Self::NAME).map(Self)
 ///     }

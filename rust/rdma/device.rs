@@ -126,7 +126,7 @@ pub unsafe fn lacks_qp(raw: *mut sys::ib_device, number: u32, qp: Qp) -> bool {
 /// fn describe(port: &Port) -> Result {
 ///     let name = port.device_name();
 ///     let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
-///     pr_info!("{} is device {}\n", name.escape_ascii(), port.device_index());
+///     pr_info!("{:?} is device {}\n", core::str::from_utf8(name), port.device_index());
 ///     dev_info!(port.log(), "GID {:x?}, LMC {}\n", port.gid()?, port.lmc());
 ///     dev_info!(port.log(), "MADs of up to {} bytes\n", port.mad_size());
 ///     Ok(())
