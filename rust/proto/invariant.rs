@@ -12,8 +12,8 @@
 pub fn broken() {
     #[cfg(MODULE)]
     {
+        // `rust/rdma/invariant.c` defines it, and is linked wherever this crate is.
         #[expect(unsafe_code)]
-        // SAFETY: `rust/rdma/invariant.c` defines it so, and is linked wherever this crate is.
         unsafe extern "C" {
             fn rdma_invariant_broken(file: *const u8, len: usize, line: u32);
         }

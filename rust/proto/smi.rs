@@ -134,7 +134,7 @@ impl<'a> SmpRoute<'a> {
         match self.pointer {
             pointer if pointer > self.count.wrapping_add(1) => Err(BadRoute),
             pointer if pointer == end => Ok(Hop::Arrived),
-            pointer if pointer == last => Ok(Hop::LastHop),
+            pointer if pointer == last => Ok(Hop::Last),
             pointer if pointer == first => Ok(Hop::Start),
             _ => Ok(Hop::Between),
         }
@@ -166,7 +166,7 @@ enum Hop {
     /// C14-9:2 and C14-13:2.
     Between,
     /// C14-9:3 and C14-13:3.
-    LastHop,
+    Last,
     /// C14-9:4 and C14-13:4.
     Arrived,
 }
@@ -185,7 +185,7 @@ pub fn outbound(mad: &mut Mad, node: &Node, port: u32) -> Result<Outbound, BadRo
                 require(node.is_switch)?;
                 route.step_through(port)?;
             }
-            Hop::LastHop => {
+            Hop::Last => {
                 route.step();
                 require(node.is_switch || route.ends_directed())?;
             }
@@ -213,12 +213,12 @@ pub fn inbound(mad: &mut Mad, node: &Node, port: u32) -> Result<Inbound, BadRout
     match route.place()? {
         Hop::Start => Err(BadRoute),
         Hop::Between => route.forward(node),
-        Hop::LastHop if !route.ends_directed() => {
+        Hop::Last if !route.ends_directed() => {
             // The switch's own SMA sends a request on by LID.
             require(node.is_switch && !route.returning).map(|()| Inbound::Deliver)
         }
-        place @ (Hop::LastHop | Hop::Arrived) => {
-            if let Hop::LastHop = place {
+        place @ (Hop::Last | Hop::Arrived) => {
+            if let Hop::Last = place {
                 route.step();
             }
             require(route.returning || node.has_sma).map(|()| Inbound::Deliver)

@@ -9,6 +9,7 @@ use crate::{
 };
 use core::ptr::null_mut;
 use kernel::{container_of, prelude::*, sync::Arc, types::Opaque};
+use mad_proto::{invariant, sure};
 use rdma::verbs::QueuePair;
 
 /// A module's handlers.
@@ -184,31 +185,29 @@ impl CAgent {
             Cause::Ended(request) => request.as_raw(),
         };
         match &self.handlers {
-            // SAFETY: The agent is alive, so by the invariant of `Callbacks` the call is allowed.
-            // The borrow in `cause` keeps the request posted.
-            Handlers::Module(Callbacks {
-                receive: Some(receive),
-                ..
-            }) => unsafe { receive(self.as_raw(), request, packet.into_raw()) },
+            Handlers::Module(module) => {
+                let receive = sure!(module.receive);
+                // SAFETY: The agent is alive, so by the invariant of `Callbacks` the call is
+                // allowed. The borrow in `cause` keeps the request posted.
+                unsafe { receive(self.as_raw(), request, packet.into_raw()) }
+            }
             Handlers::Exchange(exchange) => exchange.received(packet),
-            _ => {}
+            Handlers::Nobody => {}
         }
     }
 
     /// Calls the send handler for a post of this agent. May sleep.
     pub(super) fn completed<A: Sender>(&self, ended: Ended<A>) {
         if ended.agent().as_raw() != self.as_raw() {
-            return mad_proto::invariant::broken();
+            return invariant::broken();
         }
         match (&self.handlers, ended.hand_back()) {
-            // SAFETY: The agent is alive, so by the invariant of `Callbacks` the call is allowed.
-            // The buffer is its own, and a post has only one `Ended`.
-            (
-                Handlers::Module(Callbacks {
-                    send: Some(send), ..
-                }),
-                Some(mut completion),
-            ) => unsafe { send(self.as_raw(), &raw mut completion) },
+            (Handlers::Module(module), Some(mut completion)) => {
+                let send = sure!(module.send);
+                // SAFETY: The agent is alive, so by the invariant of `Callbacks` the call is
+                // allowed. The buffer is its own, and a post has only one `Ended`.
+                unsafe { send(self.as_raw(), &raw mut completion) }
+            }
             (Handlers::Exchange(exchange), _) => exchange.ended(),
             _ => {}
         }

@@ -26,7 +26,7 @@ const BATCH: usize = 16;
 
 /// What a [`Lane`] does with its tasks.
 pub(super) trait Server: Send + Sync + 'static {
-    type Task: Send;
+    type Task: Send + Unpin;
 
     /// May sleep for long.
     fn serve(&self, task: Self::Task);

@@ -234,7 +234,7 @@ fn traps_of(agent: &Agent) -> &[u16] {
 }
 
 #[derive(Default)]
-struct Slot {
+struct Standing {
     /// `None` until an agent subscribes.
     service: Option<Service>,
     is_closed: bool,
@@ -244,12 +244,12 @@ struct Slot {
 #[pin_data]
 pub(crate) struct Subscribers {
     #[pin]
-    slot: Mutex<Slot>,
+    standing: Mutex<Standing>,
 }
 
 impl Subscribers {
     pub(crate) fn new() -> impl PinInit<Self> {
-        pin_init!(Self { slot <- new_mutex!(Slot::default()) })
+        pin_init!(Self { standing <- new_mutex!(Standing::default()) })
     }
 
     /// Counts an agent among the clients of its traps, if it has any.
@@ -260,11 +260,11 @@ impl Subscribers {
         } else if !port.has_sa() || port.is_opa() {
             return Err(EOPNOTSUPP);
         }
-        let mut slot = self.slot.lock();
-        if slot.is_closed {
+        let mut standing = self.standing.lock();
+        if standing.is_closed {
             return Err(ENODEV);
         }
-        let manager = match &mut slot.service {
+        let manager = match &mut standing.service {
             Some(service) => &service.manager,
             none => &none.insert(Service::new(&agent.qp)?).manager,
         };
@@ -281,7 +281,7 @@ impl Subscribers {
 
     /// Undoes [`Self::join`], if that succeeded. It does not wait for the SA.
     pub(crate) fn leave(&self, agent: &Agent) {
-        if let Some(Service { manager, .. }) = &self.slot.lock().service {
+        if let Some(Service { manager, .. }) = &self.standing.lock().service {
             let mut state = manager.state.lock();
             let before = state.subscribers.len();
             (state.subscribers).retain(|subscriber| subscriber.agent.id() != agent.id());
@@ -294,17 +294,17 @@ impl Subscribers {
 
     /// See [`Subscriptions::describe`].
     pub(crate) fn describe(&self, at: usize) -> Option<(u16, u32, Status)> {
-        let slot = self.slot.lock();
-        let state = slot.service.as_ref()?.manager.state.lock();
+        let standing = self.standing.lock();
+        let state = standing.service.as_ref()?.manager.state.lock();
         state.traps.describe(at)
     }
 
     /// Ends the port's subscriptions, and takes no more.
     pub(crate) fn close(&self) {
-        let mut slot = self.slot.lock();
-        slot.is_closed = true;
-        let service = slot.service.take();
-        drop(slot);
+        let mut standing = self.standing.lock();
+        standing.is_closed = true;
+        let service = standing.service.take();
+        drop(standing);
         drop(service);
     }
 }

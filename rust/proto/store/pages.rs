@@ -69,6 +69,7 @@ impl<T: Default, H: Heap, const N: usize> Spare<T, H, N> {
 /// The shelf of entry `index`, and its place in the page.
 #[inline]
 pub(super) fn locate<const N: usize>(index: u32) -> (u32, usize) {
+    #[expect(clippy::unwrap_used)] // It is evaluated by the compiler.
     let size = const { NonZero::new(N as u32).unwrap() };
     (index / size, (index % size) as usize)
 }

@@ -19,6 +19,7 @@ mod rmpp_sending;
 mod routing;
 mod sa_model;
 mod scale;
+mod screening;
 mod simulation;
 mod smi;
 mod store;

@@ -85,6 +85,41 @@ fn in_turn<T>(task: &str, mut attempt: impl FnMut() -> T, mut check: impl FnMut(
     failures
 }
 
+/// As [`in_turn`], for the kernel's workers, any of which may serve a QP. They have no count in
+/// common but one of bytes, so each attempt may allocate a little more before it fails.
+fn in_workers<T>(mut attempt: impl FnMut() -> T, mut check: impl FnMut(T)) -> usize {
+    const STEP: usize = 64;
+    choose_caches();
+    let knob = |name| Path::new(FAILSLAB).join(name);
+    let set = |name, value: usize| fs::write(knob(name), value.to_string()).unwrap();
+    // A new worker inherits the mark from kthreadd.
+    let mark_workers = |mark| {
+        for task in fs::read_dir("/proc").unwrap().map(|it| it.unwrap().path()) {
+            let name = fs::read_to_string(task.join("comm")).unwrap_or_default();
+            if name.starts_with("kworker") || name == "kthreadd\n" {
+                // It may have exited.
+                _ = fs::write(task.join("make-it-fail"), mark);
+            }
+        }
+    };
+    mark_workers("1");
+    set("task-filter", 1);
+    let fails = |bytes: &usize| {
+        set("space", *bytes);
+        set("times", 1);
+        set("probability", 100);
+        let result = attempt();
+        set("probability", 0);
+        check(result);
+        text(knob("times")).trim() == "0"
+    };
+    let failures = (0..).step_by(STEP).take_while(fails).count();
+    set("task-filter", 0);
+    mark_workers("0");
+    println!("{failures} allocations failed in turn");
+    failures
+}
+
 #[track_caller]
 fn assert_out_of_memory<T>(result: io::Result<T>) -> bool {
     let error = errno(result);
@@ -202,11 +237,6 @@ fn sending() {
 fn receiving() {
     choose_callers(MODULES, 32);
     let rig = unrecorded(shape::NO_QP0);
-    let tasks = fs::read_dir("/proc").unwrap().map(|it| it.unwrap().path());
-    let mut threads = tasks.filter(|task| {
-        fs::read_to_string(task.join("comm")).is_ok_and(|name| name.starts_with("ib_mad/"))
-    });
-    let thread = threads.next().expect("the QP's thread");
 
     let message = Mad::new(class::SA, method::SET).with_rmpp_data(3 * SEGMENT);
     let [first, second, last] = message.segments().try_into().unwrap();
@@ -232,7 +262,7 @@ fn receiving() {
         }
         assert_serves(&rig);
     };
-    assert!(in_turn(thread.to_str().unwrap(), attempt, check) > 5);
+    assert!(in_workers(attempt, check) > 5);
 }
 
 cases![
