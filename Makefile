@@ -103,7 +103,8 @@ help: ## List the commands and their variables
 	@echo
 	@echo '  KDIR=DIR       make: use this prepared kernel build folder and the tools on PATH'
 	@echo '  KERNEL=SERIES  make, demo, shell, run, soak, test: 6.12 (the default), 7.2, 7.3 or newest'
-	@echo '  FLAVOUR=NAME   the same: rt for PREEMPT_RT'
+	@echo '  ARCH=NAME      the same: amd64 (the default) or arm64'
+	@echo '  FLAVOUR=NAME   the same: rt for PREEMPT_RT, or 16k for arm64 with 16 KiB pages'
 	@echo '  SCRIPT=FILE    run: the script; see Documentation/testbed/jobs.md for SHARE, OUT, PACKAGES and more'
 	@echo '  HCA=MODEL      demo, shell, run, soak: tavor (the default), mlx5 or mlx4; test: only that one'
 	@echo '  STACK=NAME     demo, shell, run, test: rust (the default), c, rust-core or rust-umad'

@@ -11,6 +11,10 @@ export TOP CACHE
 # shellcheck disable=SC2034
 SERIES=(6.12 7.2 7.3)
 
+# In the build environment: the userland of the arm64 guests.
+# shellcheck disable=SC2034
+ARM64_ROOT=/opt/arm64
+
 die() {
 	echo "ib-mad-rs: $*" >&2
 	exit 1
@@ -66,12 +70,38 @@ built_modules() {
 	done <"$1/modules.order"
 }
 
-# In the build environment: gets the kernel that KERNEL, ARCH and FLAVOUR name. Sets $kernel to its folder, $built to the
-# folder of our build for it, and $kbuild to the command that builds there.
+# own_apt FOLDER ARCH [ROOT]: sets $apt to the options that keep apt's lists and downloads in a new FOLDER, and make it
+# see the archive as the tree ROOT of that architecture would. The build environment's own lists stay as they are.
+# shellcheck disable=SC2034
+own_apt() {
+	mkdir -p "$1"/{lists,archives}/partial
+	apt=(-o "Dir::State::lists=$1/lists" -o "Dir::Cache=$1" -o Dir::Cache::pkgcache=cache -o Debug::NoLocking=1
+		-o "Dir::State::status=${3:-}/var/lib/dpkg/status" -o APT::Sandbox::User=root -o Acquire::Languages=none
+		-o "APT::Architecture=$2" -o "APT::Architectures=$2")
+}
+
+# In the build environment, for the kernel that KERNEL, ARCH and FLAVOUR name: sets $kernel to its folder, $built to the
+# folder of our build for it, and $arch to amd64 or arm64. It fails if they name none.
+# shellcheck disable=SC2034
+find_kernel() {
+	local where
+	where=$("$TOP/scripts/env/kernel" --where)
+	{ read -r kernel && read -r built && read -r arch; } <<<"$where"
+}
+
+# for_arch ARCH COMMAND...: runs a command with the variables by which the kernel's make knows a Debian architecture.
+for_arch() {
+	if [[ $1 == arm64 ]]; then
+		env ARCH=arm64 CROSS_COMPILE=aarch64-linux-gnu- "${@:2}"
+	else
+		env -u ARCH "${@:2}"
+	fi
+}
+
+# Like find_kernel, but also gets the kernel, and sets $kbuild to the command that builds for it.
 # shellcheck disable=SC2034
 use_kernel() {
 	"$TOP/scripts/env/kernel" >/dev/null
-	{ read -r kernel && read -r built; } < <("$TOP/scripts/env/kernel" --where)
-	unset ARCH # The kernel's make has other names for it.
-	kbuild=(make -j"$(nproc)" KDIR="$kernel/build" BUILD="$built")
+	find_kernel
+	kbuild=(for_arch "$arch" make -j"$(nproc)" KDIR="$kernel/build" BUILD="$built")
 }

@@ -271,6 +271,8 @@ impl<T: Send + 'static> Blocked<T> {
             libc::SYS_read,
             libc::SYS_ioctl,
             libc::SYS_openat,
+            libc::SYS_ppoll,
+            #[cfg(target_arch = "x86_64")]
             libc::SYS_poll,
         ];
         wait_until("the thread sleeps", || {

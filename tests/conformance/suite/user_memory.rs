@@ -8,7 +8,8 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{fs, thread};
 
-const PAGE: usize = 4096;
+/// The largest page that a guest has.
+const PAGE: usize = 16384;
 
 /// Maps zeroed memory that has no pages yet, for the rest of the process.
 fn untouched(len: usize) -> &'static mut [u8] {

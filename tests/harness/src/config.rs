@@ -2,7 +2,7 @@
 
 //! What a guest is made of, and the QEMU command for it.
 
-use crate::{ensure, kernel::Kernel, Guest, Result, Stack};
+use crate::{ensure, kernel::Kernel, Arch, Guest, Result, Stack};
 use std::{
     env, fs,
     path::{Path, PathBuf},
@@ -21,6 +21,10 @@ pub struct Config {
     pub stack: Stack,
     /// Whether to load `ib_core` and `ib_umad` at boot.
     pub load_stack: bool,
+    /// The architecture, which is that of the kernel and of our modules.
+    pub arch: Arch,
+    /// Whether all streaming DMA goes through bounce buffers, so that a missing sync loses data.
+    pub bounce_buffers: bool,
     /// The number of virtual CPUs.
     pub cpus: u32,
     /// Memory, in MiB.
@@ -48,7 +52,7 @@ pub struct Config {
 
 impl Config {
     /// The stock kernel that `KERNEL`, `ARCH` and `FLAVOUR` name, on one CPU, with the stack that
-    /// `STACK` names. With `KERNEL=debug`, the debug kernel on two.
+    /// `STACK` names. With `KERNEL=debug`, the debug kernel on two. An arm64 guest has bounce buffers.
     pub fn new(name: &str) -> Result<Self> {
         let (kernel, is_debug) = (Kernel::from_env()?, Kernel::is_debug());
         let accel = env::var("ACCEL").ok().filter(|accel| !accel.is_empty());
@@ -56,6 +60,8 @@ impl Config {
             name: name.into(),
             stack: Stack::from_env()?,
             load_stack: true,
+            arch: kernel.arch,
+            bounce_buffers: kernel.arch == Arch::Arm64,
             cpus: 1,
             memory: 1024,
             accel: accel.unwrap_or(ONE_THREAD.into()),
@@ -91,6 +97,12 @@ impl Config {
         if self.accel == ONE_THREAD && !self.qemu_args.contains(&"-icount".into()) {
             self.qemu_args.extend(["-icount".into(), "shift=0".into()]);
         }
+        self
+    }
+
+    /// Lets programs use an HCA's verbs. Nothing syncs their memory, so it must not be bounced.
+    pub fn with_user_verbs(mut self) -> Self {
+        self.bounce_buffers = false;
         self
     }
 
@@ -135,11 +147,12 @@ impl Config {
 
     /// Makes the initramfs in `scratch`, and returns the command that boots it.
     pub(crate) fn qemu(&self, scratch: &Path, agent: &Path) -> Result<Command> {
-        let initramfs = scratch.join("initramfs");
+        let (machine, initramfs) = (self.arch.machine(), scratch.join("initramfs"));
         if let Some(given) = &self.initramfs {
             fs::copy(given, &initramfs)?;
         } else {
             let packed = Command::new("/src/tests/harness/guest/make-initramfs")
+                .arg(machine.busybox)
                 .args([&self.kernel_modules, &initramfs])
                 .status()?;
             ensure!(packed.success(), "cannot make the initramfs");
@@ -148,17 +161,21 @@ impl Config {
         let (logs, memory) = (self.logs().display().to_string(), self.memory);
         let root = self.root.display();
         let share = "security_model=none,multidevs=remap";
+        let mut words = self.kernel_args.clone();
+        words.extend(self.bounce_buffers.then(|| "swiotlb=force".into()));
         let append = format!(
-            "console=ttyS0 loglevel=5 panic=-1 oops=panic no_timer_check printk.devkmsg=on \
+            "console={} loglevel=5 panic=-1 oops=panic no_timer_check printk.devkmsg=on \
              sysrq_always_enabled {}",
-            self.kernel_args.join(" ")
+            machine.console,
+            words.join(" ")
         );
         // The parent-death signal keeps a killed test from leaving its guest behind.
         // It comes when the thread that booted the guest ends.
         let mut qemu = Command::new("setpriv");
-        qemu.args(["--pdeathsig", "KILL", "qemu-system-x86_64"])
+        qemu.args(["--pdeathsig", "KILL"])
+            .args(machine.qemu.split(' '))
             .args("-nodefaults -no-reboot -display none -nic none".split(' '))
-            .args(["-M", "q35,memory-backend=ram,sata=off,smbus=off"])
+            .args(["-M", "memory-backend=ram"])
             .args(["-accel", &self.accel, "-smp", &self.cpus.to_string()])
             .args(["-m", &memory.to_string(), "-object"])
             .arg(format!(

@@ -5,7 +5,7 @@
 use crate::{bail, Result};
 use std::{fs::File, io::Read, path::Path};
 
-const FAULTS: [&str; 17] = [
+const FAULTS: [&str; 19] = [
     "turning off the locking correctness validator",
     "Kernel memory leak detector disabled",
     "WARNING:",
@@ -15,6 +15,8 @@ const FAULTS: [&str; 17] = [
     "Kernel panic",
     "general protection fault",
     "Call Trace:",
+    "Call trace:",
+    "swiotlb buffer is full",
     "cut here",
     "KASAN:",
     "UBSAN:",

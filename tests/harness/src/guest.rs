@@ -14,6 +14,14 @@ use std::{
     time::{Duration, Instant},
 };
 
+/// The SRP tools register a part of their heap with the HCA. When they release it, the kernel copies
+/// whole stale pages back from the bounce buffers. So each of their allocations gets its own pages.
+const APART_FROM_THE_HEAP: &str = r#"mkdir -p /usr/local/bin
+    for tool in ibsrpdm srp_daemon; do
+        printf '#!/bin/sh\nMALLOC_MMAP_THRESHOLD_=0 exec /usr/sbin/%s "$@"\n' $tool >/usr/local/bin/$tool
+        chmod +x /usr/local/bin/$tool
+    done"#;
+
 /// What a command left behind.
 #[derive(Clone, Debug)]
 pub struct Output {
@@ -76,6 +84,7 @@ pub struct Guest {
     marks: u32,
     wrecked: bool,
     has_kmemleak: bool,
+    has_bounce_buffers: bool,
 }
 
 impl Guest {
@@ -112,6 +121,7 @@ impl Guest {
             marks: 0,
             wrecked: false,
             has_kmemleak: config.kernel_args.iter().any(|word| word == "kmemleak=on"),
+            has_bounce_buffers: config.bounce_buffers,
         };
         guest.install(config).context("the guest did not boot")?;
         if config.load_stack {
@@ -135,6 +145,9 @@ impl Guest {
             script += &format!(
                 "ln -sf /modules/{module}.ko $tree/kernel/drivers/infiniband/core/{module}.ko*\n"
             );
+        }
+        if config.bounce_buffers {
+            script += APART_FROM_THE_HEAP;
         }
         self.sh_for(&script, 2 * PATIENCE).map(drop)
     }
@@ -279,6 +292,15 @@ impl Guest {
     pub fn check(&mut self) -> Result<()> {
         self.kernel_log()?;
         self.console.check()
+    }
+
+    /// In a guest with bounce buffers, fails unless an HCA is using some. Virtio devices use none.
+    pub fn check_bouncing(&mut self) -> Result<()> {
+        if self.has_bounce_buffers {
+            let used = self.read("/sys/kernel/debug/swiotlb/io_tlb_used")?;
+            ensure!(used.parse::<u64>()? > 0, "no bounce buffer is in use");
+        }
+        Ok(())
     }
 
     /// Has kmemleak look for memory that nothing points to. `None` if the kernel runs without it.

@@ -2,7 +2,7 @@
 
 //! Where the chosen kernel is, and our modules for it.
 
-use crate::{bail, ensure, Context, Result};
+use crate::{bail, ensure, Arch, Context, Result};
 use std::{
     env,
     path::{Path, PathBuf},
@@ -15,6 +15,7 @@ pub(crate) struct Kernel {
     pub(crate) folder: PathBuf,
     /// Holds our `modules`.
     pub(crate) built: PathBuf,
+    pub(crate) arch: Arch,
 }
 
 impl Kernel {
@@ -24,7 +25,7 @@ impl Kernel {
 
     pub(crate) fn from_env() -> Result<Self> {
         if Self::is_debug() {
-            return Ok(Self::at("/opt/kernel/debug", "build/debug"));
+            return Ok(Self::at("/opt/kernel/debug", "build/debug", Arch::Amd64));
         }
         let output = Command::new("/src/scripts/env/kernel")
             .arg("--where")
@@ -36,15 +37,17 @@ impl Kernel {
             .lines()
             .collect::<Vec<_>>()[..]
         {
-            [folder, built] => Ok(Self::at(folder, built)),
+            [folder, built, "amd64"] => Ok(Self::at(folder, built, Arch::Amd64)),
+            [folder, built, "arm64"] => Ok(Self::at(folder, built, Arch::Arm64)),
             ref other => bail!("scripts/env/kernel printed {other:?}"),
         }
     }
 
-    fn at(folder: &str, built: &str) -> Self {
+    fn at(folder: &str, built: &str, arch: Arch) -> Self {
         Self {
             folder: folder.into(),
             built: Path::new("/src").join(built),
+            arch,
         }
     }
 }

@@ -11,6 +11,7 @@
 //! # }
 //! ```
 
+mod arch;
 mod config;
 mod console;
 mod guest;
@@ -20,6 +21,7 @@ mod runner;
 mod stack;
 
 pub use anyhow::{anyhow, bail, ensure, Context, Error, Result};
+pub use arch::Arch;
 pub use config::Config;
 pub use guest::{Daemon, Guest, Output};
 pub use libtest::run_guest_binary;

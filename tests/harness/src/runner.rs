@@ -61,11 +61,15 @@ impl Runner {
         self
     }
 
-    /// Whether this test is to run.
-    pub fn selects(&self, group: &str, name: &str) -> bool {
-        let name = format!("{group}::{name}");
+    /// Whether this test is to run. One that is asked for and left out is reported as skipped.
+    fn selects(&self, name: &str) -> bool {
         let has = |words: &[String]| words.iter().any(|word| name.contains(word));
-        (self.patterns.is_empty() || has(&self.patterns)) && !has(&self.skipped)
+        let is_wanted = self.patterns.is_empty() || has(&self.patterns);
+        if is_wanted && has(&self.skipped) {
+            println!("test {name} ... skipped");
+            return false;
+        }
+        is_wanted
     }
 
     /// Runs tests in order. `boot` is called for the first selected one, and again after a wreck.
@@ -79,10 +83,10 @@ impl Runner {
         let mut kept = None;
         let mut cannot_boot = false;
         for (name, test) in tests {
-            if !self.selects(group, name.as_ref()) {
+            let name = format!("{group}::{}", name.as_ref());
+            if !self.selects(&name) {
                 continue;
             }
-            let name = format!("{group}::{}", name.as_ref());
             let fixture = match kept.take() {
                 Some(fixture) => Ok(fixture),
                 None if cannot_boot => Err(anyhow!("the group's set-up failed")),

@@ -78,10 +78,12 @@ impl Cluster {
             cluster.guests.push(config.boot()?);
         }
         cluster.load_drivers()?;
+        (cluster.guests.iter_mut()).try_for_each(Guest::check_bouncing)?;
         Ok(cluster)
     }
 
-    fn managed(mut self) -> Result<Self> {
+    /// Brings the subnet up, under an SM on HCA 0.
+    pub fn managed(mut self) -> Result<Self> {
         self.bring_up("")?;
         Ok(self)
     }

@@ -69,7 +69,7 @@ pub fn run(cards: Cards, topology: &Topology) -> Result<()> {
 
 /// Brings the subnet up, and joins the terminal to a shell in the guest until that exits.
 pub fn shell(cards: Cards, topology: &Topology) -> Result<()> {
-    let mut config = Config::new("shell")?;
+    let mut config = Config::new("shell")?.with_user_verbs();
     let terminal = "-chardev stdio,id=terminal,signal=off -device virtconsole,chardev=terminal";
     config.qemu_args.extend(terminal.split(' ').map(Into::into));
     let mut c = boot(config, cards, topology)?;

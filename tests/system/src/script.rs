@@ -77,7 +77,7 @@ impl Script {
     /// Runs it, passes its output on as it comes, and returns its exit status.
     pub fn run(&self, cards: Cards, topology: &Topology) -> Result<u8> {
         // Each run has a folder of its own, so that two can run at once.
-        let mut config = Config::new(&format!("run-{}", process::id()))?;
+        let mut config = Config::new(&format!("run-{}", process::id()))?.with_user_verbs();
         if let Some(share) = &self.share {
             let options = "mount_tag=share,security_model=none,multidevs=remap";
             (config.qemu_args).extend(["-virtfs".into(), format!("local,path={share},{options}")]);

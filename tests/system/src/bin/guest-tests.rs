@@ -132,7 +132,13 @@ fn run_group(runner: &mut Runner, Group { name, kind, cards }: &Group, stack: St
             ];
             runner.group(group, single, &applicable(&lists));
         }
-        "functions" => runner.group(group, single, cases::FUNCTIONS),
+        "functions" => {
+            let boot = || {
+                let config = Config::new(group)?.with_user_verbs();
+                Cluster::unmanaged(vec![config], cards, &default)?.managed()
+            };
+            runner.group(group, boot, cases::FUNCTIONS);
+        }
         "notices" if stack != Stack::Rust => {}
         "notices" => runner.group(
             group,
