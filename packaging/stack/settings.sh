@@ -29,19 +29,6 @@ file_settings() {
 		-type f -perm -u=rw -print0 2>/dev/null | sort -z | xargs -0r grep -asHZ '')
 }
 
-# module_options MODULE...: their parameters, as lines for modprobe.d. ib_core's netns_mode follows "rdma system set".
-module_options() {
-	local module file value
-	for module; do
-		for file in "/sys/module/$module/parameters"/*; do
-			[[ $file != */broken_invariants ]] || continue # A counter, not a setting.
-			IFS= read -r value 2>/dev/null <"$file" || continue
-			[[ $value != *' '* ]] || value=\"$value\"
-			[[ -z $value || $value == '(null)' ]] || echo "options $module ${file##*/}=$value"
-		done
-	done
-}
-
 # identity FOLDER: what tells a device or an interface from the others, whatever its name.
 identity() {
 	local file=$1/node_guid
@@ -107,6 +94,39 @@ device_settings() {
 	done
 }
 
+# interrupts DEVICE-FOLDER: prints the number of each of its interrupts, and then the device's own number for it, which
+# stays the same when the driver requests it again.
+interrupts() {
+	local numbers=("$1"/msi_irqs/*) number
+	((${#numbers[@]})) || [[ ! -f $1/irq ]] || numbers=("$(<"$1/irq")")
+	for number in "${numbers[@]##*/}"; do
+		[[ $number == 0 || ! -f /proc/irq/$number/smp_affinity_list ]] || echo "$number $(<"/sys/kernel/irq/$number/hwirq")"
+	done
+}
+
+# set_affinity DEVICE-FOLDER VECTOR CPUS
+set_affinity() {
+	local number vector
+	while read -r number vector; do
+		[[ $vector != "$2" ]] || put "/proc/irq/$number/smp_affinity_list" "$3"
+	done < <(interrupts "$1")
+}
+
+interrupt_settings() {
+	local path number vector
+	for path in /sys/class/infiniband/*/device; do
+		path=$(realpath "$path")
+		while read -r number vector; do
+			as_command set_affinity "$path" "$vector" "$(<"/proc/irq/$number/smp_affinity_list")"
+		done < <(interrupts "$path")
+	done
+}
+
+# The RDMA drivers' other writable files in debugfs are counters or commands, and to read one may disturb the device.
+debugfs_settings() {
+	file_settings /sys/kernel/debug/{mlx5/*/{cc_params,delay_drop,mr_cache/*/limit},bnxt_re/*/{cc_config,cq_coal_cfg},hfi1/*/fault}
+}
+
 # ethtool_settings NAME SHOW-OPTION SET-OPTION FILTER: the filter makes a pair of words of each entry that can be set.
 ethtool_settings() {
 	{ ethtool --json "$2" "$1" 2>/dev/null || true; } | jq -r --arg name "$1" --arg set "$3" \
@@ -139,6 +159,8 @@ settings() {
 	mapfile -t limits < <(find /sys/fs/cgroup -name rdma.max 2>/dev/null)
 	file_settings "${limits[@]}" | grep '=[0-9]' || true
 	device_settings
+	interrupt_settings
+	debugfs_settings
 	for name in $(interfaces); do interface_settings "$name"; done
 }
 

@@ -64,7 +64,7 @@ loadable() {
 # check_machine MODULE...: fails unless this process can see every user, and can bring those modules back.
 check_machine() {
 	local tool module
-	for tool in ethtool ip jq nsenter objcopy rdma tc; do
+	for tool in ethtool ip jq nsenter objcopy rdma readelf tc; do
 		command -v "$tool" >/dev/null || die "nothing was changed: a switch needs the command $tool"
 	done
 	# The kernel gives the first PID namespace this number.
@@ -79,11 +79,27 @@ check_machine() {
 	done
 }
 
+# A setting outlives the mount through which it was made. The folders mounted here are added to $mounted.
+mount_settings() {
+	local pair folder
+	for pair in configfs:config debugfs:debug tracefs:tracing; do
+		folder=/sys/kernel/${pair#*:}
+		if [[ -d $folder ]] && ! mountpoint -q "$folder" && mount -t "${pair%:*}" none "$folder" 2>/dev/null; then
+			mounted+=("$folder")
+		fi
+	done
+}
+
+clean_up() {
+	rm -f "$options_file"
+	((!${#mounted[@]})) || umount -l "${mounted[@]}"
+}
+
 indent() { echo $'\n'"  ${1//$'\n'/$'\n'  }"; }
 
 # switch STACK CORE-KIND UMAD-KIND
 switch() {
-	local new_core new_umad old_core old_umad modules others busy names='' settings='' lost='' failed=''
+	local new_core new_umad old_core old_umad modules others busy hidden='' names='' settings='' lost='' failed=''
 	local devices=(/sys/class/infiniband/*)
 	new_core=$(loadable ib_core "$2")
 	new_umad=$(loadable ib_umad "$3")
@@ -96,16 +112,19 @@ switch() {
 	check_machine "${modules[@]}"
 	old_core=$(way_back ib_core)
 	old_umad=$(way_back ib_umad)
+	mounted=()
+	trap clean_up EXIT
+	mount_settings
 	if ((${#modules[@]})); then
-		busy=$(users "${modules[@]}")
+		hidden=$(hidden_parameters "${modules[@]}")
+		busy=$(users "${modules[@]}"; unreadable_parameters "$hidden")
 		[[ -z $busy ]] || die "nothing was changed, because:$(indent "$busy")"
 		names=$(names)
 		settings=$(settings "${modules[@]}")
 	fi
 
 	mkdir -p "${options_file%/*}"
-	trap 'rm -f "$options_file"' EXIT
-	module_options "${modules[@]}" >"$options_file"
+	module_options "$hidden" "${modules[@]}" >"$options_file"
 	trap '' HUP INT TERM PIPE # A lost terminal must not leave the machine without its drivers.
 	if ! { unload && load "$new_core" "$new_umad" "${others[@]}" && devices_return ${#devices[@]} &&
 		[[ $(running_stack) == "$1" ]]; }; then

@@ -97,7 +97,7 @@ interfaces() {
 interface_objections() {
 	local path=/sys/class/net/$1 upper
 	((!($(<"$path/flags") & 1))) || echo 'is up'
-	[[ ! -e $path/parent ]] || echo 'is a child that would be lost'
+	[[ $(<"$path/iflink") == "$(<"$path/ifindex")" ]] || echo 'is a child that would be lost'
 	[[ $(<"$path/addr_assign_type") != 3 ]] || echo 'has a hardware address that was set by hand'
 	for upper in "$path"/upper_*; do echo "carries ${upper##*/upper_}"; done
 	[[ -z $(ip neighbour show dev "$1" nud permanent) ]] || echo 'has permanent neighbours'
@@ -119,7 +119,7 @@ busy_devices() {
 		! grep -qsx rdma "$path/transport" || echo "the NVMe controller ${path##*/} runs over RDMA"
 	done
 	for path in /sys/class/infiniband/*; do
-		[[ ! -e $path/parent ]] || echo "the software device ${path##*/} would be lost"
+		[[ -e $path/device && ! -e $path/parent ]] || echo "the software device ${path##*/} would be lost"
 	done
 	rdma -j -d dev | jq -r '.[] | select(.parent) | "the sub-device \(.ifname) would be lost"'
 	kernel_connections
@@ -140,6 +140,22 @@ busy_modules() {
 	done
 }
 
+# Debug messages and trace events belong to one build of a module, so another build may not have them.
+busy_debugging() {
+	local module file events
+	events=$(grep -sE " __tracepoint_.*\[($(IFS='|' && echo "$*"))\]" /proc/kallsyms | awk '{ print substr($3, 14) }') || true
+	for file in /sys/kernel/tracing/{,instances/*/}set_event; do
+		[[ -r $file && $events ]] || continue
+		awk -F : -v file="$file" 'NR == FNR { ours[$0]; next } $2 in ours { print "the trace event " $0 " is on in " file }' \
+			<(echo "$events") "$file" 2>/dev/null || true
+	done
+	file=/proc/dynamic_debug/control
+	[[ -r $file ]] || return 0
+	while read -r module; do
+		[[ " $* " != *" $module "* ]] || echo "the module $module has debug messages on: echo 'module $module =_' >$file"
+	done < <(sed -n 's/^[^ ]* \[\([^]]*\)\][^ ]* =[^_ ]*p.*/\1/p' "$file" | sort -u)
+}
+
 # users MODULE...: every reason not to unload those modules.
 users() {
 	local namespaces
@@ -148,4 +164,5 @@ users() {
 	busy_processes "${namespaces[@]}"
 	busy_namespaces "${namespaces[@]}"
 	busy_devices
+	busy_debugging "$@"
 }
