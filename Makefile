@@ -74,7 +74,7 @@ profile: ## Show the instructions of benchmark cases by function
 lint: ## Run rustfmt, clippy and shellcheck
 	@scripts/in-env scripts/lint
 
-deb: ## Build the DKMS and madctl packages in build/deb
+deb: ## Build the DKMS, -dev and madctl packages in build/deb
 	@scripts/in-env packaging/build-debs
 
 rpm: ## Build them as RPM packages in build/rpm

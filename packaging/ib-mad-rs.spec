@@ -2,6 +2,8 @@
 # "make rpm" builds this, and fills in the version.
 
 %global debug_package %{nil}
+# Debian's rpm has no macros for systemd.
+%{!?_unitdir:%global _unitdir /usr/lib/systemd/system}
 # The sources are shipped as they are: Cargo checks the vendored crates' files.
 %global __brp_mangle_shebangs_exclude_from ^%{_usrsrc}/.*$
 %global __requires_exclude_from ^%{_usrsrc}/.*$
@@ -17,6 +19,7 @@ ExclusiveArch:  x86_64 aarch64
 BuildRequires:  cargo
 BuildRequires:  gcc
 BuildRequires:  rust >= 1.85
+BuildRequires:  systemd-rpm-macros
 
 %description
 The management datagram (MAD) layer of Linux's InfiniBand stack, in Rust.
@@ -43,6 +46,15 @@ Linux 6.12, 7.2 or 7.3 kernel whose headers and source are installed. Stock
 drivers, OpenSM and the diagnostics run on it unchanged. The stock modules stay
 in place, and ib-mad-stack switches between the two sets.
 
+%package devel
+Summary:        InfiniBand MAD layer in Rust (development files)
+BuildArch:      noarch
+Requires:       %{name}-dkms = %{version}-%{release}
+
+%description devel
+What a kernel module or a program needs to build on ib-mad-rs: the C headers,
+the Rust crates, a Makefile to include, and samples.
+
 %package -n madctl
 Summary:        Inspect and capture InfiniBand management datagrams
 
@@ -58,6 +70,7 @@ packaging/install-madctl staged
 
 %install
 packaging/place-files %{buildroot} %{_prefix} --dkms %{version}
+packaging/place-dev-files %{buildroot} %{version}
 find %{buildroot} -name vendor -prune -o -type f -perm -u+x -exec sed -i '1s,^#!/usr/bin/env bash,#!/usr/bin/bash,' {} +
 cp -a staged/. %{buildroot}%{_prefix}/
 mv %{buildroot}%{_datadir}/zsh/vendor-completions %{buildroot}%{_datadir}/zsh/site-functions
@@ -79,6 +92,12 @@ if [ "$1" = 0 ] && [ -d %{_localstatedir}/cache/%{name} ]; then
     find %{_localstatedir}/cache/%{name} -delete
 fi
 
+%post -n madctl
+%{?systemd_post:%systemd_post madctl-metrics.service madctl-metrics.timer}
+
+%preun -n madctl
+%{?systemd_preun:%systemd_preun madctl-metrics.service madctl-metrics.timer}
+
 %files dkms
 %license COPYING
 %doc Documentation/install.md
@@ -92,6 +111,13 @@ fi
 %{_sysconfdir}/kernel/postinst.d/00-%{name}
 %ghost %attr(644,root,root) %config(missingok,noreplace) %{_sysconfdir}/depmod.d/%{name}.conf
 
+%files devel
+%license COPYING
+%doc Documentation/developers/*.md
+%dir %{_includedir}/rdma
+%{_includedir}/rdma/*.h
+%{_datadir}/%{name}/
+
 %files -n madctl
 %license COPYING
 %{_bindir}/madctl
@@ -99,6 +125,9 @@ fi
 %{_datadir}/bash-completion/completions/madctl
 %{_datadir}/fish/vendor_completions.d/madctl.fish
 %{_datadir}/zsh/site-functions/_madctl
+%{_datadir}/madctl/
+%{_unitdir}/madctl-metrics.service
+%{_unitdir}/madctl-metrics.timer
 
 %changelog
 * Tue Dec 29 2026 Ibmadrs maintainers <maintainers@users.noreply.ibmadrs.example> - 0.2.0-1
