@@ -191,9 +191,10 @@ impl Config {
             ))
             .arg("-virtfs")
             .arg(format!("local,path={logs},mount_tag=out,{share}"))
-            .args(["-device", "virtio-serial-pci,max_ports=4", "-chardev"])
+            // UEFI firmware reads the first eight ports, and would swallow the first command.
+            .args(["-device", "virtio-serial-pci,max_ports=9", "-chardev"])
             .arg(format!("socket,id=agent,path={}", agent.display()))
-            .args(["-device", "virtserialport,chardev=agent,name=agent"]);
+            .args(["-device", "virtserialport,chardev=agent,name=agent,nr=8"]);
         for socket in &self.tavors {
             qemu.arg("-device").arg(format!(
                 r#"{{"driver":"vfio-user-pci","socket":{{"type":"unix","path":"{}"}}}}"#,
