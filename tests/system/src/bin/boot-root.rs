@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! `boot-root ROOT RELEASE NAME SCRIPT KERNEL-ARGUMENTS [QEMU-ARGUMENT...]` boots another tree with its own kernel
-//! and initramfs, and a Tavor, and runs a script in it.
+//! and initramfs, and runs a script in it. The guest has the card that `HCA` names, or both if it names two models.
 
 use harness::{bail, ensure, Config, Result, Stack};
 use std::{env, time::Duration};
+use system::Cards;
 use tavor::{Emulator, Topology};
 
 const LIMIT: Duration = Duration::from_secs(30 * 60);
@@ -15,7 +16,8 @@ fn main() -> Result<()> {
         bail!("usage: boot-root ROOT RELEASE NAME SCRIPT KERNEL-ARGUMENTS [QEMU-ARGUMENT...]");
     };
     let sockets = tempfile::tempdir()?;
-    let _fabric = Emulator::start(&Topology::default(), sockets.path())?;
+    let Cards(cards) = Cards::from_env()?.unwrap_or_default();
+    let _fabric = Emulator::start(&Topology::default().with_cards(cards), sockets.path())?;
     let mut config = Config::new(name)?;
     config.root = root.into();
     config.kernel = format!("{root}/boot/vmlinuz-{release}").into();
@@ -26,6 +28,9 @@ fn main() -> Result<()> {
     config.stack = Stack::C; // So the harness replaces no file: the tree decides what modprobe finds.
     config.load_stack = false;
     config.tavors.push(sockets.path().join("hca0.sock"));
+    if cards[0] != cards[1] {
+        config.tavors.push(sockets.path().join("hca1.sock"));
+    }
 
     let mut guest = config.boot()?;
     let output = guest.run_for(script, LIMIT)?;
