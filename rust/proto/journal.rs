@@ -7,7 +7,9 @@
 
 use crate::{
     ctl::{self, Subject},
+    invariant::Tally,
     store::{hash, Heap, NoMemory},
+    sure,
 };
 use core::cmp::Reverse;
 use zerocopy::IntoBytes;
@@ -193,17 +195,13 @@ impl<H: Heap> Journal<H> {
     fn make_room(&mut self, kind: u32) -> (usize, u8) {
         let free = self.tags.iter().position(|tag| tag.sequence == 0);
         let at = free.unwrap_or_else(|| {
-            let size = |tag: &Tag| {
-                self.groups
-                    .get(usize::from(tag.group))
-                    .map_or(0, |group| group.size)
-            };
+            let size = |tag: &Tag| sure!(self.groups.get(usize::from(tag.group))).size;
             let weakest = (self.tags.iter().enumerate())
                 .max_by_key(|(_, tag)| (size(tag), Reverse(tag.sequence)));
-            let (at, group) = weakest.map_or((0, 0), |(at, tag)| (at, tag.group));
-            if let Some(group) = self.groups.get_mut(usize::from(group)) {
-                group.size = group.size.saturating_sub(1);
-            }
+            let (at, group) = sure!(weakest.map(|(at, tag)| (at, tag.group)));
+            sure!(self.groups.get_mut(usize::from(group)), at)
+                .size
+                .lower(1);
             at
         });
         // There are as many groups as entries, so one is free.
@@ -211,15 +209,10 @@ impl<H: Heap> Journal<H> {
             .groups
             .iter()
             .position(|group| group.size != 0 && group.kind == kind);
-        let index = own
-            .or_else(|| self.groups.iter().position(|group| group.size == 0))
-            .unwrap_or(0);
-        if let Some(group) = self.groups.get_mut(index) {
-            *group = Cause {
-                kind,
-                size: group.size.saturating_add(1),
-            };
-        }
+        let index = sure!(own.or_else(|| self.groups.iter().position(|group| group.size == 0)));
+        let group = sure!(self.groups.get_mut(index));
+        group.kind = kind;
+        group.size.raise(1);
         (at, index as u8)
     }
 }

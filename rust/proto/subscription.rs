@@ -8,6 +8,7 @@
 
 use crate::{
     inform::{Home, Records, SaRoute},
+    invariant::Tally,
     sa::InformInfo,
     store::hash,
     Millis,
@@ -209,7 +210,8 @@ impl Subscriptions {
                 entry.hurry();
                 (entry.has_leftovers, entry.cleared, self.next_check) = (false, 0, 0);
             }
-            (entry.trap, entry.clients) = (trap, entry.clients.saturating_add(1));
+            entry.trap = trap;
+            entry.clients.raise(1);
         }
         Ok(())
     }
@@ -218,7 +220,7 @@ impl Subscriptions {
     pub fn remove(&mut self, traps: &[u16]) {
         for &trap in traps {
             if let Some(entry) = self.entry(trap) {
-                entry.clients = entry.clients.saturating_sub(1);
+                entry.clients.lower(1);
                 if entry.clients == 0 {
                     // Nobody hears Reports now, so a later client must not count on this epoch.
                     entry.forget();

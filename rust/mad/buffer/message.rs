@@ -167,6 +167,36 @@ unsafe fn follower_of(link: *mut bindings::list_head) -> *mut Follower {
     }
 }
 
+impl Packet {
+    /// Copies the next segment of a long message into a block, and tells whether it has.
+    fn append_copy(&mut self, mad: &Mad) -> bool {
+        let head = self.head();
+        if !self.is_long() {
+            return false;
+        }
+        // SAFETY: With more than one packet, the last link is a follower's. By its invariant any
+        // room behind it is ours, as is a new block. Every field of the place is written.
+        unsafe {
+            let last = follower_of(head.public.rmpp_list.prev);
+            let (place, room) = match (*last).room.checked_sub(1) {
+                Some(room) => (last.cast::<Place>().add(1), room),
+                None => match BLOCKS.allocate().map(NonNull::cast) {
+                    Ok(block) => (block.as_ptr(), const { PLACES_PER_BLOCK - 1 }),
+                    Err(_) => return false,
+                },
+            };
+            let (follower, bytes) = (&raw mut (*place).follower, &raw mut (*place).mad);
+            bytes.copy_from_nonoverlapping(mad, 1);
+            (&raw mut (*follower).room).write(room);
+            (&raw mut (*follower).starts_allocation).write((*last).room == 0);
+            (&raw mut (*follower).buffer.grh).write(head.public.recv_buf.grh);
+            (&raw mut (*follower).buffer.__bindgen_anon_1.mad).write(bytes.cast());
+            self.link(place.cast(), PLACE_BYTES);
+        }
+        true
+    }
+}
+
 impl Message for Packet {
     fn mad(&self) -> &Mad {
         Packet::mad(self)
@@ -203,33 +233,6 @@ impl Message for Packet {
                 self.link(follower, memory);
             }
         }
-    }
-
-    fn append_copy(&mut self, mad: &Mad) -> bool {
-        let head = self.head();
-        if !self.is_long() {
-            return false;
-        }
-        // SAFETY: With more than one packet, the last link is a follower's. By its invariant any
-        // room behind it is ours, as is a new block. Every field of the place is written.
-        unsafe {
-            let last = follower_of(head.public.rmpp_list.prev);
-            let (place, room) = match (*last).room.checked_sub(1) {
-                Some(room) => (last.cast::<Place>().add(1), room),
-                None => match BLOCKS.allocate().map(NonNull::cast) {
-                    Ok(block) => (block.as_ptr(), const { PLACES_PER_BLOCK - 1 }),
-                    Err(_) => return false,
-                },
-            };
-            let (follower, bytes) = (&raw mut (*place).follower, &raw mut (*place).mad);
-            bytes.copy_from_nonoverlapping(mad, 1);
-            (&raw mut (*follower).room).write(room);
-            (&raw mut (*follower).starts_allocation).write((*last).room == 0);
-            (&raw mut (*follower).buffer.grh).write(head.public.recv_buf.grh);
-            (&raw mut (*follower).buffer.__bindgen_anon_1.mad).write(bytes.cast());
-            self.link(place.cast(), PLACE_BYTES);
-        }
-        true
     }
 
     fn set_len(&mut self, len: usize) {

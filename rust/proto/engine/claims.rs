@@ -42,16 +42,18 @@ impl<E: Environment> Engine<E> {
     /// After [`super::Refusal::Collision`], an agent that is in the way of `claim`, and the first
     /// method that both want.
     pub fn rival(&self, claim: &Claim) -> Option<(&E::AgentRef, u32)> {
-        let wants_methods = claim.attributes.is_empty().then_some(Heading::Attributes);
-        let attributes = claim
-            .attributes
-            .ids()
-            .iter()
-            .map(|&id| Heading::Attribute(id));
-        let places = attributes.chain(wants_methods).chain([Heading::Methods]);
-        let (index, rival) = (places.filter(|_| claim.role != Role::Listener))
-            .flat_map(|heading| self.filed(claim.key(), heading))
-            .find(|(_, other)| other.collides(claim))?;
+        if claim.role == Role::Listener {
+            return None;
+        }
+        let under = |heading| {
+            let mut others = self.filed(claim.key(), heading);
+            others.find(|(_, other)| other.collides(claim))
+        };
+        let of_attribute = match claim.attributes.ids() {
+            [] => under(Heading::Attributes),
+            ids => ids.iter().find_map(|&id| under(Heading::Attribute(id))),
+        };
+        let (index, rival) = of_attribute.or_else(|| under(Heading::Methods))?;
         let method = (rival.methods & claim.methods).trailing_zeros();
         Some((&sure!(self.agents.get(index)).client, method))
     }

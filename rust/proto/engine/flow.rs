@@ -28,6 +28,9 @@ pub(super) const WINDOW_TIME: Millis = 500;
 const DEFAULT_DEPTH: u32 = 512;
 /// How many full RMPP windows, each an eighth of its receive queue, a peer is sent at once.
 const WINDOWS: u32 = 3;
+/// For this many windows in a row, a transfer goes ahead of those that have not begun. Otherwise all
+/// of a long burst would be unfinished at once, and meet the receiver's limits on time and memory.
+pub(super) const MAX_STREAK: u8 = 64;
 
 pub(super) struct Flow {
     /// Credits are given while `used` is below `limit`. Both count packets.
@@ -163,7 +166,10 @@ impl<E: Environment> Engine<E> {
             return true;
         }
         transaction.state = State::Backlog;
-        (self.transactions).push_back(&mut flow.backlog, ListKind::Queue, index);
+        match transaction.transfer.as_ref().is_some_and(|t| t.streak != 0) {
+            true => (self.transactions).push_front(&mut flow.backlog, ListKind::Queue, index),
+            false => (self.transactions).push_back(&mut flow.backlog, ListKind::Queue, index),
+        }
         self.review(flow_index);
         false
     }

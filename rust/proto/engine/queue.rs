@@ -3,7 +3,7 @@
 //! The way out: posting, queueing, and completion.
 
 use super::{
-    transaction::{State, Transaction, Transfer},
+    transaction::{OutgoingTransfer, State, Transaction},
     Completion, Engine, Environment, Outcome, Outgoing, Wire,
 };
 use crate::{
@@ -48,19 +48,6 @@ impl<E: Environment> Engine<E> {
             return Err((completion.buffer, PostError::Wire(error)));
         }
         self.time_post(index);
-        Ok(handle)
-    }
-
-    /// Queues the successful completion of a buffer that the caller has dealt with itself.
-    pub fn post_done(
-        &mut self,
-        agent: Handle,
-        buffer: E::Buffer,
-        post: &Outgoing<'_>,
-        now: Millis,
-    ) -> Posted<E> {
-        let handle = self.open(agent, buffer, post, now)?;
-        self.finish(handle.index(), Outcome::Success);
         Ok(handle)
     }
 
@@ -167,8 +154,8 @@ impl<E: Environment> Engine<E> {
             return;
         }
         let transaction = sure!(self.transactions.get_mut(index));
-        transaction.transfer =
-            (post.layout).map(|layout| Transfer::new(layout, self.grants.window(post, now)));
+        transaction.transfer = (post.layout)
+            .map(|layout| OutgoingTransfer::new(layout, self.grants.window(post, now)));
         if !post.policy.is_plain() {
             transaction.adopt(post.policy);
             self.stop_timer(index);
@@ -206,7 +193,7 @@ impl<E: Environment> Engine<E> {
         }
         let transaction = sure!(self.transactions.get(index), Ok(()));
         // The first segment of a transfer goes at once too, so that a refusal reaches the post.
-        let is_first = |transfer: &Transfer| {
+        let is_first = |transfer: &OutgoingTransfer| {
             self.bulk.is_empty() && transaction.in_flight == 0 && transfer.sender.acked() == 0
         };
         if self.is_open() && transaction.transfer.as_ref().is_none_or(is_first) {

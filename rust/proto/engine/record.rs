@@ -164,7 +164,7 @@ impl<E: Environment> Engine<E> {
 
     /// An agent sends a MAD, which may answer such a request.
     #[inline]
-    pub fn time_response(&mut self, header: &Header) {
+    pub(super) fn time_response(&mut self, header: &Header) {
         if header.is_response() || !is_question(header) {
             self.latencies.end_serving(header, || self.wire.micros());
         }

@@ -177,7 +177,7 @@ impl<E: Environment> Engine<E> {
         transaction.retries_used = transaction.retries_used.saturating_add(1);
         if let Some(transfer) = &mut transaction.transfer {
             transfer.sender.rewind();
-            transfer.ack_due = 0;
+            (transfer.ack_due, transfer.streak) = (0, 0);
         }
         self.count(agent, Event::Retry);
         self.stop_timer(index);

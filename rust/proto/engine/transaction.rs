@@ -88,11 +88,13 @@ pub(super) enum State {
     Ended,
 }
 
-pub(super) struct Transfer {
+pub(super) struct OutgoingTransfer {
     pub(super) layout: Layout,
     pub(super) sender: Sender,
     /// When the ACK timer expires, in ms after the post. Probes come sooner. 0 while it is stopped.
     pub(super) ack_due: u32,
+    /// How many windows it has had since it last went to the back of its flow.
+    pub(super) streak: u8,
 }
 
 pub(super) struct Transaction<B> {
@@ -102,7 +104,7 @@ pub(super) struct Transaction<B> {
     pub(super) stopwatch: Stopwatch,
     pub(super) timer: Timer,
     pub(super) destination: Destination,
-    pub(super) transfer: Option<Transfer>,
+    pub(super) transfer: Option<OutgoingTransfer>,
     pub(super) state: State,
     /// It counts once the transaction has ended.
     pub(super) outcome: Outcome,
@@ -193,7 +195,7 @@ impl<B> Transaction<B> {
 
     /// Its RMPP transfer, while some segment is unacknowledged.
     #[inline]
-    pub(super) fn open_transfer(&mut self) -> Option<&mut Transfer> {
+    pub(super) fn open_transfer(&mut self) -> Option<&mut OutgoingTransfer> {
         self.transfer.as_mut().filter(|t| !t.sender.is_complete())
     }
 
@@ -213,17 +215,18 @@ impl<B> Transaction<B> {
     /// Makes its RMPP transfer, if it has one, begin again.
     pub(super) fn restart_transfer(&mut self) {
         if let Some(transfer) = &mut self.transfer {
-            *transfer = Transfer::new(transfer.layout, 1);
+            *transfer = OutgoingTransfer::new(transfer.layout, 1);
         }
     }
 }
 
-impl Transfer {
+impl OutgoingTransfer {
     pub(super) fn new(layout: Layout, window: u32) -> Self {
         Self {
             layout,
             sender: Sender::new(layout.count(), window),
             ack_due: 0,
+            streak: 0,
         }
     }
 }

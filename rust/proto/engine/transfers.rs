@@ -2,10 +2,12 @@
 
 //! Received RMPP packets: whom a segment is for, and what a control packet does to a send.
 
-use super::{transaction::State, Engine, Environment, Incoming, Outcome, Outgoing, Verdict};
+use super::{
+    flow::MAX_STREAK, transaction::State, Engine, Environment, Incoming, Outcome, Outgoing, Verdict,
+};
 use crate::{
     address::Peer,
-    rmpp::{is_checkpoint, Acked, Control, RmppPacket, Segment},
+    rmpp::{Acked, Control, RmppPacket, Segment},
     stats::Reason,
     sure,
     wire::Header,
@@ -14,6 +16,8 @@ use crate::{
 
 /// How long a requester's turn-around ACK counts.
 const GRANT_TIME: Millis = 10_000;
+/// One in this many segments of a response starts its request's wait again.
+const PROLONGING: u32 = 16;
 
 /// The latest first windows that requesters have granted for their responses.
 ///
@@ -91,7 +95,9 @@ impl<E: Environment> Engine<E> {
         match self.admit_to(agent, packet)? {
             (id, true) if rmpp == RmppPacket::Data => {
                 // A table may take longer to arrive than its request waits.
-                if let Some(index) = transaction.filter(|_| is_checkpoint(mad.rmpp.segment.get())) {
+                if let Some(index) =
+                    transaction.filter(|_| mad.rmpp.segment.get() % PROLONGING == 1)
+                {
                     self.prolong(index, now);
                 }
                 Some(Verdict::Segment(Segment {
@@ -174,13 +180,14 @@ impl<E: Environment> Engine<E> {
             }
             Acked::Progress | Acked::Complete => {
                 transfer.ack_due = 0;
+                transfer.streak = transfer.streak.wrapping_add(1) % MAX_STREAK;
                 transaction.retries_left = transaction.retries;
             }
             Acked::Repeated => {}
         }
         let (state, has_segments) = (transaction.state, transaction.has_segments());
         self.stop_timer(index);
-        // Each step forward ends the transfer's turn, and the next needs a new credit.
+        // Each step forward gives the credit back, and the next needs a new one.
         let is_forward = acked != Acked::Repeated;
         if is_forward {
             self.return_credit(index);

@@ -211,13 +211,6 @@ impl Layout {
     }
 }
 
-/// Whether a segment is one of those that always go through the engine. It then notices a transfer
-/// that nobody wants any more, and lets a request wait on for a response that is still coming.
-#[inline]
-pub(crate) fn is_checkpoint(segment: u32) -> bool {
-    segment % 16 == 1
-}
-
 /// The length of a message, headers counted once, whose final segment is `last`.
 fn message_len(last: &Mad, mad_size: usize) -> usize {
     let headers = class::data_offset(last.header.class);

@@ -4,9 +4,9 @@
 
 use super::{
     budget::{Account, Budgets, Shortage, Usage},
-    code, flag, is_checkpoint,
+    code,
     transfer::{Key, Transfer, MAX_WINDOW},
-    Control, RmppPacket, MAX_PAYLOAD,
+    Control,
 };
 use crate::{
     address::{Peer, Source},
@@ -42,10 +42,6 @@ pub trait Message {
     fn unreserve(bytes: usize);
     /// Adds the next segment.
     fn append(&mut self, segment: Self);
-    /// Adds the next segment from where it lies, if that is cheaper. Tells whether it has.
-    fn append_copy(&mut self, _segment: &Mad) -> bool {
-        false
-    }
     /// Records the length of the whole message.
     fn set_len(&mut self, len: usize);
 }
@@ -169,44 +165,6 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
             .unwrap_or_else(SegmentFate::Dropped)
     }
 
-    /// Takes a packet without the engine's verdict if it is simply the next segment of a transfer,
-    /// and needs no answer. Tells whether it has; if not, nothing has changed.
-    #[inline]
-    pub fn resume(&mut self, mad: &Mad, source: &Source) -> bool {
-        self.try_resume(mad, source).is_some()
-    }
-
-    #[inline]
-    fn try_resume(&mut self, mad: &Mad, source: &Source) -> Option<()> {
-        let number = mad.rmpp.segment.get();
-        let is_plain = mad.rmpp.flags & flag::LAST == 0 && mad.rmpp.parse() == RmppPacket::Data;
-        if !is_plain || is_checkpoint(number) {
-            return None;
-        }
-        let key = Key::new(&mad.header, source);
-        let index = self.transfers.find(key.hash(self.seed), |t| t.key == key)?;
-        let transfer = self.transfers.get_mut(index).filter(|t| {
-            (t.received.wrapping_add(1), t.early_count, t.pkey_index)
-                == (number, 0, source.pkey_index)
-                && number < t.window
-        })?;
-        let is_short =
-            |message: &&mut M| (number as usize).saturating_mul(message.mad_size()) < MAX_PAYLOAD;
-        let message = transfer.message.as_mut().filter(is_short)?;
-        let (transfers, bytes) = (0, message.footprint());
-        (self
-            .budgets
-            .charge::<M>(transfer.account, Usage { transfers, bytes }))
-        .ok()?;
-        if !message.append_copy(mad) {
-            (self.budgets).refund::<M>(transfer.account, Usage { transfers, bytes });
-            return None;
-        }
-        (transfer.received, transfer.gap_told) = (number, false);
-        transfer.bytes.raise(bytes);
-        Some(())
-    }
-
     /// How many transfers have been stopped to make room since the last call.
     pub fn take_evicted(&mut self) -> u32 {
         core::mem::take(&mut self.evicted)
@@ -294,7 +252,6 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
         let transfer = Transfer {
             key,
             agent,
-            pkey_index: source.pkey_index,
             account,
             message: None,
             early: None,

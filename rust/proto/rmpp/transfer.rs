@@ -45,10 +45,8 @@ impl Key {
 
 pub(super) struct Transfer<M, H: Heap> {
     pub(super) key: Key,
-    /// As in [`Segment`].
+    /// As in [`super::Segment`].
     pub(super) agent: u32,
-    /// The partition of the first segment, in which the agent may receive.
-    pub(super) pkey_index: u16,
     pub(super) account: Account,
     /// The segments received in order, until the message is delivered.
     pub(super) message: Option<M>,
@@ -61,7 +59,7 @@ pub(super) struct Transfer<M, H: Heap> {
     /// The peer has been told of the gap after `received`.
     pub(super) gap_told: bool,
     pub(super) bytes: usize,
-    /// When the message last grew, give or take a window.
+    /// When the message last grew.
     pub(super) progressed: Millis,
     pub(super) expires: Millis,
 }

@@ -102,6 +102,7 @@ fn f35_transfers_that_are_sent_at_once_fit_the_receive_queue() {
         }
         // The receiver is slow, and takes nothing until the sender has sent all that it dares to.
         loop {
+            assert!(receiver.reassembler.remembered() as usize - receiver.inbox.len() <= 256);
             let sent = sender.run_until(sender.now + 100).into_iter();
             if fill_queue(&mut receiver, sent.map(|(_, packet)| packet).collect()) == 0 {
                 break;
@@ -114,6 +115,20 @@ fn f35_transfers_that_are_sent_at_once_fit_the_receive_queue() {
         assert!((receiver.inbox.iter()).all(|it| it.message.payload == payload));
         sender.assert_finished();
     }
+}
+
+#[test]
+fn f35_long_transfers_let_a_short_one_through() {
+    let ((mut sender, agent), mut receiver) = (client(), server().0);
+    (0..4)
+        .for_each(|number| _ = sender.post(agent, query(agent, number).carrying(vec![0; 4 << 20])));
+    for _ in 0..2 {
+        fill_queue(&mut receiver, sender.drain());
+        fill_queue(&mut sender, receiver.drain());
+    }
+    sender.post(agent, query(agent, 4).carrying(vec![0; 1000]));
+    exchange([&mut sender, &mut receiver], |_| true);
+    assert_eq!((sender.done[0].serial, sender.done.len()), (4, 5));
 }
 
 #[test]

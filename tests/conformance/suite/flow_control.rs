@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The limit on an agent's outstanding requests (D15).
+//! The limits on outstanding requests (D15) and on unacknowledged RMPP segments (R11).
 
 use crate::rig::*;
 
@@ -145,7 +145,59 @@ fn a_chain_goes_on_past_a_held_request() {
     }
 }
 
+/// D15.
+fn a_live_node_does_not_wait_behind_a_dead_one() {
+    const DEAD: u16 = 0x999;
+    let rig = Rig::new();
+    let (umad, id) = open_with(&rig, Registration::server(class::SA, &[]));
+    let query = |tid| Mad::new(class::SA, method::GET).with_tid(tid);
+    (0..2000).for_each(|tid| umad.send(id.to(DEAD, 1).waiting(NEVER_MS, 0), &query(tid)));
+    assert_eq!(rig.settle(1).len() as u32, SA_LIMIT);
+    umad.send(id.to(PEER, 1).waiting(NEVER_MS, 0), &query(2000));
+    assert_eq!(rig.settle(1).len(), usize::from(rust_core()));
+}
+
+/// D15. Together the dead nodes could have four times as many requests as the QP's ceiling.
+fn many_dead_nodes_yield_to_a_live_one() {
+    if !rust_core() {
+        return;
+    }
+    let rig = Rig::new();
+    let (umad, id) = open_with(&rig, Registration::server(class::SA, &[]));
+    let send = |to, tid: u16| {
+        let query = Mad::new(class::SA, method::GET).with_tid(tid.into());
+        umad.send(id.to(to, 1).waiting(NEVER_MS, 0), &query);
+    };
+    (0..2000).for_each(|tid| send(0x900 + tid % 64, tid));
+    send(PEER, 2000);
+    let sent = Vec::from_iter((0..=64 * SA_LIMIT).map(|_| rig.sent().mad.tid() as u32));
+    assert!(sent.contains(&2000));
+    rig.assert_quiet(1);
+}
+
+/// R11. The C core overruns the receiver.
+fn f35_messages_that_are_sent_at_once_all_arrive() {
+    if !rust_core() {
+        return;
+    }
+    for (count, len) in [(100, 64 << 10), (1000, 4 << 10)] {
+        let [near, far] = Rig::pair(0, 0);
+        let (server, _) = open_with(
+            &far,
+            Registration::server(class::SA, &[method::SET]).with_rmpp(),
+        );
+        let (client, id) = open_with(&near, Registration::client(1).with_rmpp());
+        let message = Mad::new(class::SA, method::SET).with_rmpp_data(len);
+        (0..count).for_each(|tid| client.send(id.to(far.lid(), 1), &message.clone().with_tid(tid)));
+        (0..count).for_each(|_| assert_eq!(server.receive().mad.data(), message.data()));
+        assert_eq!([&near, &far].map(|port| port.get(Reg::NoBuffer)), [0; 2]);
+    }
+}
+
 cases![
+    a_live_node_does_not_wait_behind_a_dead_one,
+    many_dead_nodes_yield_to_a_live_one,
+    f35_messages_that_are_sent_at_once_all_arrive,
     the_limit_depends_on_the_registered_and_the_sent_class,
     each_ended_request_lets_the_next_one_go,
     a_held_request_is_not_timed_and_can_be_cancelled,

@@ -41,24 +41,8 @@ fn a_second_program_can_hear_reports_only_as_a_listener() {
     assert_eq!(listens, rust_core() && rust_umad());
 }
 
-/// D15.
-fn an_sa_query_waits_behind_its_agents_unanswered_ones() {
-    const SILENT: u16 = 0x999;
-    let rig = Rig::new();
-    let (umad, id) = open_with(&rig, Registration::server(class::SA, &[]));
-    let query = |tid| Mad::new(class::SA, method::GET).with_tid(tid);
-    (0..1000).for_each(|tid| umad.send(id.to(SILENT, 1).waiting(NEVER_MS, 0), &query(tid)));
-    umad.send(id.to(PEER, 1).waiting(NEVER_MS, 0), &query(1000));
-    assert_eq!(rig.settle(1).len(), RECV_DEPTH as usize / 32);
-
-    let other = umad.agent(Registration::server(class::SA, &[]));
-    umad.send(other.to(PEER, 1).waiting(NEVER_MS, 0), &query(1001));
-    assert_eq!(rig.sent().mad.tid() as u32, 1001);
-}
-
 cases![
     a_local_smps_completion_outlives_the_handler,
     the_holder_of_issm_may_close_after_removal_while_another_waits,
     a_second_program_can_hear_reports_only_as_a_listener,
-    an_sa_query_waits_behind_its_agents_unanswered_ones,
 ];

@@ -195,13 +195,6 @@ impl Message for Segments {
         self.payload.extend_from_slice(&segment.payload);
     }
 
-    fn append_copy(&mut self, segment: &Mad) -> bool {
-        let headers = class::data_offset(segment.header.class);
-        self.payload
-            .extend_from_slice(&segment.as_bytes()[headers..]);
-        true
-    }
-
     fn set_len(&mut self, len: usize) {
         let len = len - class::data_offset(self.first.mad.header.class);
         assert!(len <= self.payload.len(), "the length exceeds the segments");
