@@ -14,4 +14,5 @@ SECTIONS {
 	__ex_table 0 : { KEEP(*(__ex_table)) }
 	__jump_table 0 : { KEEP(*(__jump_table)) }
 	.discard.reachable 0 : { KEEP(*(.discard.reachable)) }
+	.discard.retpoline_safe 0 : { KEEP(*(.discard.retpoline_safe)) }
 }
