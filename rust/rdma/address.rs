@@ -7,7 +7,7 @@ use core::ptr::{null_mut, NonNull};
 use kernel::{
     error::{from_err_ptr, to_result},
     prelude::*,
-    sync::Arc,
+    sync::{Arc, UniqueArc},
 };
 use mad_proto::address::{Destination, Gids, Source};
 
@@ -284,9 +284,11 @@ impl Datagram {
 pub struct Ah {
     raw: NonNull<sys::ib_ah>,
     port: Port,
+    /// Links the handles that wait to be destroyed.
+    pub(crate) next_unused: Option<Pin<UniqueArc<Ah>>>,
 }
 
-// SAFETY: A handle does not change, and may be used and destroyed from any thread.
+// SAFETY: A handle does not change while it is shared, and may be used and destroyed from any thread.
 unsafe impl Send for Ah {}
 // SAFETY: As above.
 unsafe impl Sync for Ah {}
@@ -346,6 +348,7 @@ impl Ah {
         Ok(Self {
             raw: NonNull::new(from_err_ptr(raw)?).ok_or(ENOMEM)?,
             port: port.clone(),
+            next_unused: None,
         })
     }
 

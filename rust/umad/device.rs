@@ -3,9 +3,10 @@
 //! The nodes of each port, and what happens to open files when a device goes.
 
 use crate::{
-    file::UmadFile,
-    host::Host,
+    file::{PortFiles, UmadFile},
     issm::{IssmFile, SmSeat},
+    quota::Tenants,
+    ranking::Ranking,
     sys,
 };
 use kernel::{
@@ -32,10 +33,11 @@ const MAJOR: u32 = 231;
 const FIXED_PORTS: u32 = 64;
 const DYNAMIC_PORTS: u32 = 8192 - FIXED_PORTS;
 
-/// Hands out the N of `umadN`, and the device numbers that go with it.
+/// What all ports share. It hands out the N of `umadN`, and the device numbers that go with it.
 #[pin_data]
-pub(crate) struct Numbering {
-    host: Arc<Host>,
+pub(crate) struct Host {
+    tenants: Arc<Tenants>,
+    ranking: Arc<Ranking>,
     class: Arc<Class>,
     fixed: Region,
     dynamic: Region,
@@ -47,10 +49,11 @@ fn failed(step: &'static str) -> impl Fn(&Error) {
     move |error| pr_err!("couldn't {}: {:?}\n", step, error)
 }
 
-impl Numbering {
+impl Host {
     pub(crate) fn new() -> Result<Arc<Self>> {
         let this = try_pin_init!(Self {
-            host: Host::new()?,
+            tenants: Tenants::new()?,
+            ranking: Ranking::new()?,
             fixed: Region::new(CLASS, Some(MAJOR), 2 * FIXED_PORTS).inspect_err(failed("register device number"))?,
             dynamic: Region::new(CLASS, None, 2 * DYNAMIC_PORTS).inspect_err(failed("register dynamic device number"))?,
             class: Arc::new(Class::new(CLASS, sys::IB_USER_MAD_ABI_VERSION).inspect_err(failed("create class infiniband_mad"))?, GFP_KERNEL)?,
@@ -63,17 +66,17 @@ impl Numbering {
 /// The N of one port, which is free again when this is dropped.
 struct Number {
     value: u32,
-    numbering: Arc<Numbering>,
+    host: Arc<Host>,
 }
 
 impl Number {
-    fn take(numbering: &Arc<Numbering>) -> Result<Self> {
-        let mut used = numbering.used.lock();
+    fn take(host: &Arc<Host>) -> Result<Self> {
+        let mut used = host.used.lock();
         let value = used.next_zero_bit(0).ok_or(ENOSPC)?;
         used.set_bit(value);
         Ok(Self {
             value: value as u32,
-            numbering: numbering.clone(),
+            host: host.clone(),
         })
     }
 
@@ -86,42 +89,31 @@ impl Number {
         shared: Arc<T::Node>,
     ) -> Result<Node<T>> {
         let (region, ports, minor) = match self.value.checked_sub(FIXED_PORTS) {
-            None => (&self.numbering.fixed, FIXED_PORTS, self.value),
-            Some(minor) => (&self.numbering.dynamic, DYNAMIC_PORTS, minor),
+            None => (&self.host.fixed, FIXED_PORTS, self.value),
+            Some(minor) => (&self.host.dynamic, DYNAMIC_PORTS, minor),
         };
         let number = region.number(minor.saturating_add(if second { ports } else { 0 }))?;
         let name = CString::try_from_fmt(fmt!("{}{}", prefix, self.value))?;
-        Node::new(&self.numbering.class, port, &name, number, shared)
+        Node::new(&self.host.class, port, &name, number, shared)
     }
 }
 
 impl Drop for Number {
     fn drop(&mut self) {
-        self.numbering.used.lock().clear_bit(self.value as usize);
+        self.host.used.lock().clear_bit(self.value as usize);
     }
 }
 
-/// The port behind a umad node, until it is removed, and the files that are open on it.
-pub(crate) struct OpenFiles {
-    pub(crate) port: Option<Port>,
-    pub(crate) host: Arc<Host>,
-    pub(crate) files: KVVec<Arc<UmadFile>>,
-}
-
 /// What the nodes of a port share with its files. Dropping it cuts them off from the port.
-struct Attachment {
-    files: Arc<Mutex<OpenFiles>>,
+struct PortLink {
+    files: Arc<PortFiles>,
     seat: Arc<SmSeat>,
 }
 
-impl Drop for Attachment {
+impl Drop for PortLink {
     fn drop(&mut self) {
         self.seat.remove();
-        let mut open = self.files.lock();
-        open.port = None;
-        let files = core::mem::replace(&mut open.files, KVVec::new());
-        drop(open);
-        files.iter().for_each(|file| file.shut());
+        self.files.remove();
     }
 }
 
@@ -130,28 +122,23 @@ struct UmadPort {
     port: u32,
     issm: Option<Node<IssmFile>>,
     umad: Node<UmadFile>,
-    _attachment: Attachment,
+    _link: PortLink,
     _number: Number,
 }
 
 impl UmadPort {
-    fn new(numbering: &Arc<Numbering>, port: &Port) -> Result<Self> {
-        let number = Number::take(numbering)?;
-        let files = OpenFiles {
-            port: Some(port.clone()),
-            host: numbering.host.clone(),
-            files: KVVec::new(),
-        };
-        let attachment = Attachment {
-            files: Arc::pin_init(new_mutex!(files), GFP_KERNEL)?,
+    fn new(host: &Arc<Host>, port: &Port) -> Result<Self> {
+        let number = Number::take(host)?;
+        let link = PortLink {
+            files: PortFiles::new(port, &host.tenants, &host.ranking)?,
             seat: SmSeat::new(port)?,
         };
-        let issm = || number.node("issm", true, port, attachment.seat.clone());
+        let issm = || number.node("issm", true, port, link.seat.clone());
         Ok(Self {
             port: port.number(),
-            umad: number.node("umad", false, port, attachment.files.clone())?,
+            umad: number.node("umad", false, port, link.files.clone())?,
             issm: port.has_qp(Qp::Smi).then(issm).transpose()?,
-            _attachment: attachment,
+            _link: link,
             _number: number,
         })
     }
@@ -165,17 +152,17 @@ impl Client for UmadDevice {
     const ALIAS: Option<&'static CStr> = Some(c"issm");
     const ABI_VERSION: Option<u64> = Some(sys::IB_USER_MAD_ABI_VERSION as u64);
 
-    type Context = Arc<Numbering>;
+    type Context = Arc<Host>;
 
     fn slot() -> &'static Slot<Self> {
         static SLOT: Slot<UmadDevice> = Slot::new();
         &SLOT
     }
 
-    fn add(numbering: &Arc<Numbering>, device: &Lease<Device>) -> Result<Self> {
+    fn add(host: &Arc<Host>, device: &Lease<Device>) -> Result<Self> {
         let mut ports = KVec::new();
         for port in device.mad_ports() {
-            ports.push(UmadPort::new(numbering, &port)?, GFP_KERNEL)?;
+            ports.push(UmadPort::new(host, &port)?, GFP_KERNEL)?;
         }
         (!ports.is_empty()).then_some(Self(ports)).ok_or(EOPNOTSUPP)
     }

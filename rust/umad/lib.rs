@@ -15,17 +15,19 @@
 mod abi;
 mod device;
 mod file;
-mod host;
+mod handler;
 mod ioctl;
 mod issm;
 mod log;
 mod mailbox;
 mod observe;
-mod owed;
-mod postman;
+mod pending;
 mod quota;
+mod ranking;
 mod read;
-mod unasked;
+mod record;
+mod register;
+mod unsolicited;
 mod write;
 
 use kernel::prelude::*;
@@ -48,7 +50,7 @@ struct Umad {
 impl kernel::Module for Umad {
     fn init(_module: &'static ThisModule) -> Result<Self> {
         Ok(Self {
-            _client: Registration::new(device::Numbering::new()?)?,
+            _client: Registration::new(device::Host::new()?)?,
         })
     }
 }

@@ -2,19 +2,19 @@
 
 //! The kernel log's lines about registrations. They keep the words of the C module's.
 
-use crate::{abi::RegisterExt, file::UmadFile};
+use crate::{abi::RegisterExt, file::OpenFile};
 use kernel::{fmt::Arguments, prelude::*, str::BStr};
-use rdma::{device::Port, os::task};
+use rdma::os::task;
 
-impl UmadFile {
+impl OpenFile {
     /// Logs what the calling process has done wrong, unless this file has had too many lines.
-    pub(crate) fn complain(&self, port: Option<&Port>, what: Arguments<'_>) {
-        if !self.lines.allows() {
+    pub(crate) fn complain(&self, what: Arguments<'_>) {
+        if !self.log_limit.allows() {
             return;
         }
         let (pid, name) = task::identity();
         let name = BStr::from_bytes(name.split(|&byte| byte == 0).next().unwrap_or(&[]));
-        match port {
+        match self.port() {
             Some(port) => {
                 let (log, number) = (port.log(), port.number());
                 dev_notice!(
@@ -32,8 +32,7 @@ impl UmadFile {
 
     /// Logs the first field of a refused request that can never be valid, if it has one.
     pub(crate) fn explain_refusal(&self, request: &RegisterExt, known_flags: u32) {
-        let control = self.control.lock();
-        let say = |what: Arguments<'_>| self.complain(control.port.as_ref(), what);
+        let say = |what: Arguments<'_>| self.complain(what);
         if request.qp > 1 {
             say(fmt!("invalid QPN {} specified", request.qp));
         } else if request.flags & !known_flags != 0 {

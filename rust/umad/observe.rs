@@ -2,7 +2,7 @@
 
 //! The hooks for the tracepoints of `trace.c`.
 
-use crate::{abi::RecordHeader, file::Shared};
+use crate::{abi::RecordHeader, file::OpenFile};
 use mad_proto::wire::Header;
 use rdma::os::trace::Observers;
 
@@ -28,7 +28,7 @@ unsafe extern "C" {
     );
 }
 
-impl Shared {
+impl OpenFile {
     pub(crate) fn trace(&self, event: Event, record: &RecordHeader, mad: &Header) {
         if ib_umad_observers.any() {
             ib_umad_trace(event, self.origin.0, self.origin.1, record, mad)

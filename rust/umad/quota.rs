@@ -5,8 +5,16 @@
 //! Each gets only a part of what there is, so there is always some left for others, for a subnet
 //! manager and for the kernel. The counts are for the whole host, and so hold for each QP too.
 
-use kernel::{prelude::*, rbtree::RBTree, sync::Arc};
-use mad_proto::engine::{MAX_AGENTS, MAX_BUFFERS, MAX_LISTENERS, MAX_OWNERS};
+use kernel::{
+    new_mutex,
+    prelude::*,
+    rbtree::RBTree,
+    sync::{Arc, Mutex},
+};
+use mad_proto::{
+    engine::{MAX_AGENTS, MAX_BUFFERS, MAX_LISTENERS, MAX_OWNERS},
+    invariant::Tally,
+};
 use rdma::os::{
     cgroup,
     memory::{self, Gauge},
@@ -43,9 +51,9 @@ const SHARES: [usize; 3] = [24, 26, 28];
 const RESERVE: [usize; 3] = [2, 31, 31];
 
 /// What someone holds.
-struct Account([Gauge; 5]);
+struct TenantAccount([Gauge; 5]);
 
-impl Account {
+impl TenantAccount {
     const fn new() -> Self {
         Self([const { Gauge::new() }; 5])
     }
@@ -56,7 +64,7 @@ impl Account {
     }
 }
 
-static ALL_FILES: Account = Account::new();
+static ALL_FILES: TenantAccount = TenantAccount::new();
 
 #[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
 enum Tenant {
@@ -65,65 +73,67 @@ enum Tenant {
 }
 
 /// The accounts of those who have files open, and the number of those files.
-pub(crate) struct Tenants(RBTree<Tenant, (Arc<Account>, usize)>);
+#[pin_data]
+pub(crate) struct Tenants {
+    #[pin]
+    accounts: Mutex<RBTree<Tenant, (Arc<TenantAccount>, usize)>>,
+}
 
 impl Tenants {
-    pub(crate) fn new() -> Self {
-        Self(RBTree::new())
+    pub(crate) fn new() -> Result<Arc<Self>> {
+        let this = pin_init!(Self { accounts <- new_mutex!(RBTree::new()) });
+        Arc::pin_init(this, GFP_KERNEL)
     }
+}
 
-    /// The quota for a file that the calling task opens. [`Self::close`] must follow.
-    pub(crate) fn open(&mut self) -> Result<Quota> {
-        let (process, cgroup) = (
-            Tenant::Process(task::identity().0),
-            Tenant::Cgroup(cgroup::id()),
-        );
-        Ok(Quota {
-            file: Account::new(),
-            process: self.join(process)?,
-            cgroup: self.join(cgroup).inspect_err(|_| self.leave(process))?,
-            tenants: [process, cgroup],
-            is_administrator: task::is_administrator(),
-        })
+/// Keeps a tenant's account open for one file.
+pub(crate) struct Membership(Arc<Tenants>, Tenant);
+
+impl Membership {
+    fn new(tenants: &Arc<Tenants>, tenant: Tenant) -> Result<(Arc<TenantAccount>, Self)> {
+        let mut accounts = tenants.accounts.lock();
+        let account = if let Some((account, files)) = accounts.get_mut(&tenant) {
+            files.raise(1);
+            account.clone()
+        } else {
+            let account = Arc::new(TenantAccount::new(), GFP_KERNEL)?;
+            accounts.try_create_and_insert(tenant, (account.clone(), 1), GFP_KERNEL)?;
+            account
+        };
+        Ok((account, Self(tenants.clone(), tenant)))
     }
+}
 
-    pub(crate) fn close(&mut self, tenants: Membership) {
-        tenants.0.into_iter().for_each(|tenant| self.leave(tenant));
-    }
-
-    fn join(&mut self, tenant: Tenant) -> Result<Arc<Account>> {
-        if let Some((account, files)) = self.0.get_mut(&tenant) {
-            *files = files.wrapping_add(1);
-            return Ok(account.clone());
-        }
-        let account = Arc::new(Account::new(), GFP_KERNEL)?;
-        (self.0).try_create_and_insert(tenant, (account.clone(), 1), GFP_KERNEL)?;
-        Ok(account)
-    }
-
-    fn leave(&mut self, tenant: Tenant) {
-        match self.0.get_mut(&tenant) {
-            Some((_, files @ 2..)) => *files = files.wrapping_sub(1),
-            _ => drop(self.0.remove(&tenant)),
+impl Drop for Membership {
+    fn drop(&mut self) {
+        let mut accounts = self.0.accounts.lock();
+        match accounts.get_mut(&self.1) {
+            Some((_, files @ 2..)) => files.lower(1),
+            _ => drop(accounts.remove(&self.1)),
         }
     }
 }
 
-/// Whose a file is.
-pub(crate) struct Membership([Tenant; 2]);
-
 /// The accounts that one file draws on.
 pub(crate) struct Quota {
-    file: Account,
-    process: Arc<Account>,
-    cgroup: Arc<Account>,
-    tenants: [Tenant; 2],
+    file: TenantAccount,
+    process: Arc<TenantAccount>,
+    cgroup: Arc<TenantAccount>,
     is_administrator: bool,
 }
 
 impl Quota {
-    pub(crate) fn membership(&self) -> Membership {
-        Membership(self.tenants)
+    /// The quota for a file that the calling task opens, and what the file holds until it closes.
+    pub(crate) fn for_caller(tenants: &Arc<Tenants>) -> Result<(Self, [Membership; 2])> {
+        let (process, in_process) = Membership::new(tenants, Tenant::Process(task::identity().0))?;
+        let (cgroup, in_cgroup) = Membership::new(tenants, Tenant::Cgroup(cgroup::id()))?;
+        let quota = Self {
+            file: TenantAccount::new(),
+            process,
+            cgroup,
+            is_administrator: task::is_administrator(),
+        };
+        Ok((quota, [in_process, in_cgroup]))
     }
 
     fn gauges(&self, resource: Resource) -> [&Gauge; 4] {
@@ -151,26 +161,20 @@ impl Quota {
     }
 }
 
-/// Memory, and perhaps one item of another resource, that count against a quota until dropped.
+/// One item of a resource, and its memory, that count against a quota until dropped.
 pub(crate) struct Charge {
     quota: Arc<Quota>,
     bytes: u32,
-    item: Option<Resource>,
+    item: Resource,
 }
 
 impl Charge {
-    /// A charge of nothing, for [`Self::resize`].
-    pub(crate) fn empty(quota: &Arc<Quota>) -> Self {
-        Self {
+    pub(crate) fn new(quota: &Arc<Quota>, item: Resource, bytes: usize) -> Option<Self> {
+        let mut charge = quota.take(item, 1).then(|| Self {
             quota: quota.clone(),
             bytes: 0,
-            item: None,
-        }
-    }
-
-    pub(crate) fn new(quota: &Arc<Quota>, item: Resource, bytes: usize) -> Option<Self> {
-        let mut charge = Self::empty(quota);
-        charge.item = Some(quota.take(item, 1).then_some(item)?);
+            item,
+        })?;
         charge.resize(bytes).then_some(charge)
     }
 
@@ -192,6 +196,6 @@ impl Charge {
 impl Drop for Charge {
     fn drop(&mut self) {
         self.resize(0);
-        self.item.inspect(|&item| self.quota.give_back(item, 1));
+        self.quota.give_back(self.item, 1);
     }
 }

@@ -2,57 +2,90 @@
 
 //! Reading records.
 
-use crate::{abi::RecordHeader, file::Shared, mailbox::Record, observe::Event, owed::Content};
+use crate::{
+    abi::RecordHeader,
+    file::OpenFile,
+    observe::Event,
+    record::{Content, Record, RecordKey, RecordNode},
+};
 use kernel::{prelude::*, uaccess::UserSliceWriter};
 use mad_proto::{
     keys::Mask,
     notice::Notice,
     wire::{Header, MAD_SIZE, PERMISSIVE_LID},
 };
-use rdma::{address::Address, agent::Received, os::task};
+use rdma::{
+    agent::{Discard, Received},
+    os::{memory::NEVER_FAIL, task},
+};
 
-impl Shared {
+impl OpenFile {
     /// Reads one record.
     pub(crate) fn read(&self, to: UserSliceWriter, may_block: bool) -> Result<usize> {
         if to.len() < self.header_size() {
             return Err(EINVAL);
         }
+        let (key, record) = loop {
+            let (key, mut record) = self.next_record(may_block)?;
+            // A response is owed to its caller even if it could not be replied to.
+            if self.resolve_address(&mut record) || matches!(record.content, Content::Response(_)) {
+                break (key, record);
+            }
+            self.discard(record, Discard::BadAddress);
+            if current!().signal_pending() {
+                return Err(ERESTARTSYS);
+            }
+        };
+        let result = self.copy_out(&record, to);
+        if result.is_err() {
+            let node = RecordNode::new(GFP_KERNEL | NEVER_FAIL)?;
+            self.with_state(|state| state.mailbox.put_back(node, key, record));
+        }
+        result
+    }
+
+    fn next_record(&self, may_block: bool) -> Result<(RecordKey, Record)> {
         let mut state = self.state.lock();
-        while !state.mailbox.has_unread() && !state.is_shut {
-            if !may_block {
+        loop {
+            if let Some(next) = state.as_mut().ok_or(EIO)?.mailbox.take() {
+                return Ok(next);
+            } else if !may_block {
                 return Err(EAGAIN);
             } else if self.readable.wait_interruptible(&mut state) {
                 return Err(ERESTARTSYS);
             }
         }
-        if state.is_shut {
-            return Err(EIO);
+    }
+
+    /// Fills in the address for a reply, if the handler has left that to the reader. Tells whether
+    /// the record has one.
+    fn resolve_address(&self, record: &mut Record) -> bool {
+        if !core::mem::take(&mut record.lacks_address) {
+            return true;
         }
-        let record = state.mailbox.take().ok_or(EIO)?;
-        drop(state);
-        (self.copy_out(&record, to))
-            .inspect_err(|_| self.with_mailbox(|state| state.mailbox.put_back(record)))
+        let resolve = || record.message()?.routed_reply_address(&self.port()?).ok();
+        resolve()
+            .map(|address| record.header.set_address(&address))
+            .is_some()
     }
 
     fn copy_out(&self, record: &Record, to: UserSliceWriter) -> Result<usize> {
-        match record {
-            Record::Outcome(entry) => match &entry.content {
-                Content::Answered(mad) => self.copy_message(&entry.header, mad, None, to),
-                Content::Failed(mad) => {
-                    self.copy_made_up(Event::ReadFailed, &entry.header, mad.as_bytes(), to)
-                }
-                Content::Pending(_) => Err(EIO),
-            },
-            Record::Unasked(_, message) => {
-                let mask = (message.treatment.hides_keys).then(|| Mask::of(message.mad.mad()));
-                self.copy_message(&message.header, &message.mad, mask.flatten(), to)
+        let header = &record.header;
+        match &record.content {
+            Content::Response(mad) => self.copy_message(header, mad, None, to),
+            Content::Unsolicited(message) => {
+                let mask = (message.intake.hides_keys).then(|| Mask::of(message.mad.mad()));
+                self.copy_message(header, &message.mad, mask.flatten(), to)
             }
-            &Record::Gap(id) => {
-                let mut header = self.header_for(id, MAD_SIZE);
-                header.set_address(&Address {
-                    lid: PERMISSIVE_LID,
-                    ..Address::default()
-                });
+            Content::Written(mad) => {
+                self.copy_made_up(Event::ReadFailed, header, mad.as_bytes(), to)
+            }
+            Content::Gap => {
+                let header = RecordHeader {
+                    length: self.record_size(MAD_SIZE) as u32,
+                    lid: PERMISSIVE_LID.into(),
+                    ..*header
+                };
                 self.copy_made_up(
                     Event::ReadReceived,
                     &header,

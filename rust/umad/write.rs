@@ -4,20 +4,16 @@
 
 use crate::{
     abi::{RecordHeader, LONG_HEADER, SHORT_HEADER},
-    file::{Control, Shared, UmadFile, MAX_AGENTS},
+    file::{OpenFile, MAX_AGENTS},
+    handler::FileHandler,
     observe::Event,
-    owed::Page,
-    postman::Postman,
+    pending::Cookie,
     quota::{Charge, Resource},
+    record::{Content, Record, RecordNode},
 };
-use kernel::{
-    prelude::*,
-    sync::{Arc, Mutex},
-    uaccess::UserSliceReader,
-};
+use kernel::{prelude::*, sync::Arc, uaccess::UserSliceReader};
 use mad_proto::{
     rmpp::MAX_PAYLOAD,
-    store::Handle,
     wire::{class, Mad, RmppHeader, HEADER_SIZE, MAD_SIZE, RMPP_HEADER_SIZE},
 };
 use rdma::{
@@ -27,9 +23,9 @@ use rdma::{
 };
 use zerocopy::FromZeros;
 
-/// What the MAD layer keeps beside the bytes of a write, or of a response of one packet: a buffer,
-/// a transaction and an address handle.
-const OVERHEAD: usize = 640;
+/// What is kept beside the bytes of a write, or of a response of one packet: its record, and in the
+/// MAD layer a buffer, a transaction and an address handle.
+const OVERHEAD: usize = Record::SIZE + 640;
 /// How often the pages of a write are brought in before they are taken not to fit in memory.
 const MAX_FAULTS: usize = 16;
 
@@ -41,11 +37,11 @@ struct Write {
     mad: Mad,
 }
 
-/// What a write needs from its file.
-struct Admission {
-    entry: Handle,
+/// What a write needs of its agent.
+struct Writer {
+    agent: Lease<Agent<FileHandler>>,
+    /// The address handle, if the agent's last write went to the same port.
     ah: Option<Arc<Ah>>,
-    agent: Lease<Agent<Postman>>,
     has_rmpp: bool,
 }
 
@@ -57,20 +53,12 @@ impl Write {
         bytes.copy_within(SHORT_HEADER..const { SHORT_HEADER + MAD_SIZE }, LONG_HEADER);
         (self.header.pkey_index, self.header.reserved) = (0, [0; 6]);
     }
-
-    /// Gives a request the TID that brings its response to `agent`.
-    fn sign(&mut self, agent: &Agent<Postman>) {
-        if !self.mad.header.is_response() {
-            self.mad.header.set_agent_id(agent.endpoint().id());
-        }
-    }
 }
 
-impl UmadFile {
+impl OpenFile {
     /// Sends one record.
-    pub(crate) fn send(&self, mut from: UserSliceReader) -> Result<usize> {
-        let (shared, count) = (&self.shared, from.len());
-        let header_size = shared.header_size();
+    pub(crate) fn write(&self, mut from: UserSliceReader) -> Result<usize> {
+        let (count, header_size) = (from.len(), self.header_size());
         if count < header_size.saturating_add(RMPP_HEADER_SIZE) {
             return Err(EINVAL);
         }
@@ -86,167 +74,143 @@ impl UmadFile {
         if write.header.id as usize >= MAX_AGENTS {
             return Err(EINVAL);
         }
-        if let Some(result) = shared.send_datagram(&mut write, from.len()) {
-            return result.map(|()| count);
-        }
-        (shared.post(&self.control, &mut write, &from)).map(|()| count)
-    }
-}
-
-impl Shared {
-    /// Sends a MAD whose end nobody would hear of, if the MAD layer can do so without a buffer.
-    fn send_datagram(&self, write: &mut Write, len: usize) -> Option<Result> {
-        let (header, class) = (&write.header, write.mad.header.class);
-        if header.timeout_ms != 0
-            || !(class::data_offset(class)..=MAD_SIZE).contains(&len)
-            || write.mad.is_rmpp()
-        {
-            return None;
-        }
-        let to = Datagram::to(&header.address(), header.qp.get(), header.pkey_index)?;
-        let mut state = self.state.lock();
-        let registered = state.agent(header.id)?;
-        let (agent, has_rmpp) = (registered.agent.clone(), registered.has_rmpp);
-        write.sign(&agent);
-        if state.reports_send_errors
-            || state
-                .mailbox
-                .owed
-                .has_twin(&write.header, &write.mad.header)
-        {
-            return None;
-        }
-        drop(state);
-        if has_rmpp && class::has_rmpp(class) {
-            write.mad.rmpp = RmppHeader::default();
-        }
-        let result = agent.endpoint().send_datagram(&to, &write.mad)?;
-        self.trace(Event::Written, &write.header, &write.mad.header);
-        Some(result)
-    }
-
-    /// Posts the MAD or message that `from` has whole.
-    ///
-    /// Removing a device waits for its agents, and a page fault can last for ever. So the message is
-    /// read with faults turned off, and its pages are brought in while no agent is held.
-    fn post(&self, control: &Mutex<Control>, write: &mut Write, from: &UserSliceReader) -> Result {
+        // Removing a device waits for its agents, and a page fault can last for ever. So the message
+        // is read with faults turned off, and its pages are brought in while no agent is held.
         for _ in 0..MAX_FAULTS {
-            let admission = self.admit(control, write, from.len())?;
-            let entry = admission.entry;
-            let result = self.fill_and_post(write, admission, from.clone_reader());
-            match result.inspect_err(|_| self.state.lock().mailbox.owed.end(entry)) {
+            match self.send(&mut write, from.clone_reader()) {
                 Err(error) if error == EFAULT => user::fault_in(from.clone_reader())?,
-                result => return result,
+                result => return result.map(|()| count),
             }
         }
         Err(ENOMEM)
     }
 
-    /// Finds the write's agent, completes its TID, and takes its entry in the mailbox.
-    fn admit(&self, control: &Mutex<Control>, write: &mut Write, len: usize) -> Result<Admission> {
-        let (mut page, mut has_waited, mut has_flushed) = (None, false, false);
+    /// Sends the MAD or message that `from` has whole, and of which `write` has the start.
+    fn send(&self, write: &mut Write, from: UserSliceReader) -> Result {
+        let (writer, class) = (self.writer(&write.header)?, write.mad.header.class);
+        if from.len() > MAX_PAYLOAD.wrapping_add(class::data_offset(class)) {
+            let is_message = writer.has_rmpp && write.mad.is_rmpp();
+            return Err(if is_message { EMSGSIZE } else { EINVAL });
+        }
+        if !write.mad.header.is_response() {
+            write.mad.header.set_agent_id(writer.agent.endpoint().id());
+        }
+        if let Some(result) = self.send_datagram(&writer, write, from.len()) {
+            return result;
+        }
+        let cookie = self.add_pending(&writer, write, from.len())?;
+        let result = self.post(writer, write, from, cookie);
+        result.inspect_err(|_| drop(self.with_state(|state| state.pending.take(cookie))))
+    }
+
+    fn writer(&self, header: &RecordHeader) -> Result<Writer> {
+        let find = || {
+            self.with_state(|state| {
+                state.agent(header.id).map(|found| Writer {
+                    agent: found.agent.clone(),
+                    ah: found.handles.get(&header.address()),
+                    has_rmpp: found.has_rmpp,
+                })
+            })?
+        };
+        // An agent's first request can be read before its registration has returned.
+        let after_registration = || {
+            drop(self.registering.lock());
+            find()
+        };
+        find().or_else(after_registration).ok_or(EIO)
+    }
+
+    /// Sends a MAD whose end nobody would hear of, if the MAD layer can do without a completion.
+    fn send_datagram(&self, writer: &Writer, write: &mut Write, len: usize) -> Option<Result> {
+        let (header, class) = (&write.header, write.mad.header.class);
+        let is_one_packet = (class::data_offset(class)..=MAD_SIZE).contains(&len);
+        if header.timeout_ms != 0 || !is_one_packet || write.mad.is_rmpp() {
+            return None;
+        }
+        let to = Datagram::to(&header.address(), header.qp.get(), header.pkey_index)?;
+        let needs_record = self.with_state(|state| {
+            state.reports_send_errors || state.pending.has_duplicate(header, &write.mad.header)
+        })?;
+        if needs_record {
+            return None;
+        }
+        if writer.has_rmpp && class::has_rmpp(class) {
+            write.mad.rmpp = RmppHeader::default();
+        }
+        let result = writer.agent.endpoint().send_datagram(&to, &write.mad)?;
+        self.trace(Event::Written, header, &write.mad.header);
+        Some(result)
+    }
+
+    /// Charges a write of `len` bytes, and allocates the record for its outcome.
+    fn add_pending(&self, writer: &Writer, write: &Write, len: usize) -> Result<Cookie> {
+        let (endpoint, mad) = (writer.agent.endpoint(), &write.mad.header);
+        let bytes = len.saturating_add(len / 32).max(endpoint.port().mad_size());
+        let mut record = Record::new(write.header, Content::Written(*mad));
+        record.charge = Charge::new(
+            &self.quota,
+            Resource::Writes,
+            bytes.saturating_add(OVERHEAD),
+        );
+        if record.charge.is_none() {
+            endpoint.count_discard(Discard::SendLimit);
+            return Err(ENOBUFS);
+        }
+        let node = RecordNode::new(GFP_KERNEL_ACCOUNT)?;
+        // The packets of a transfer that userspace runs all have one TID.
+        let must_be_unique = writer.has_rmpp || !write.mad.is_rmpp();
+        let mut has_flushed = false;
         loop {
             let mut state = self.state.lock();
-            let Some(registered) = state.agent(write.header.id) else {
-                if core::mem::replace(&mut has_waited, true) {
-                    return Err(EIO);
-                }
-                // An agent's first request can be read before its registration has returned.
-                drop(state);
-                drop(control.lock());
-                continue;
-            };
-            let (agent, has_rmpp) = (registered.agent.clone(), registered.has_rmpp);
-            let ah = registered.handles.get(&write.header.address());
-            if len > MAX_PAYLOAD.wrapping_add(class::data_offset(write.mad.header.class)) {
-                let is_message = has_rmpp && write.mad.is_rmpp();
-                return Err(if is_message { EMSGSIZE } else { EINVAL });
+            let pending = &mut state.as_mut().ok_or(EIO)?.pending;
+            if !(must_be_unique && pending.has_duplicate(&write.header, mad)) {
+                return Ok(pending.add(node, record, mad));
+            } else if core::mem::replace(&mut has_flushed, true) {
+                return Err(EINVAL);
             }
-            write.sign(&agent);
-            let (header, mad, owed) = (&write.header, &write.mad, &mut state.mailbox.owed);
-            // The packets of a transfer that userspace runs all have one TID.
-            if (has_rmpp || !mad.is_rmpp()) && owed.has_twin(header, &mad.header) {
-                if core::mem::replace(&mut has_flushed, true) {
-                    return Err(EINVAL);
-                }
-                // The twin may be long gone, with only its completion outstanding.
-                drop(state);
-                agent.flush_completions();
-                continue;
-            }
-            let bytes = len
-                .saturating_add(len / 32)
-                .max(agent.endpoint().port().mad_size());
-            let charge = Charge::new(
-                &self.quota,
-                Resource::Writes,
-                bytes.saturating_add(OVERHEAD),
-            );
-            let has_grown = page.take().is_none_or(|page| owed.grow(page).is_ok());
-            let Some(charge) = charge.filter(|_| has_grown) else {
-                drop(state);
-                agent.endpoint().count_discard(Discard::SendLimit);
-                return Err(ENOBUFS);
-            };
-            if let Some(capacity) = owed.lacks_room() {
-                drop(state);
-                drop((ah, agent));
-                page = Some(Page::new(capacity)?);
-                continue;
-            }
-            return Ok(Admission {
-                entry: owed.begin(header, &mad.header, charge)?,
-                agent,
-                has_rmpp,
-                ah,
-            });
+            // The other write may have been sent long ago, with only its completion outstanding.
+            drop(state);
+            writer.agent.flush_completions();
         }
     }
 
-    fn fill_and_post(
+    fn post(
         &self,
+        writer: Writer,
         write: &mut Write,
-        admission: Admission,
         from: UserSliceReader,
+        cookie: Cookie,
     ) -> Result {
-        let ah = admission
-            .ah
-            .map_or_else(|| self.make_ah(write, &admission.agent), Ok)?;
+        let ah = (writer.ah).map_or_else(|| self.make_ah(&writer.agent, &write.header), Ok)?;
         let header_len = class::data_offset(write.mad.header.class);
-        let mut message = admission.agent.endpoint().create(&Shape {
+        let mut message = writer.agent.endpoint().create(&Shape {
             qp: write.header.qp.get(),
             pkey_index: write.header.pkey_index,
             base_version: write.mad.header.base_version,
-            rmpp: admission.has_rmpp && write.mad.is_rmpp(),
+            rmpp: writer.has_rmpp && write.mad.is_rmpp(),
             header_len,
             data_len: from.len().checked_sub(header_len).ok_or(EINVAL)?,
             accounted: true,
         })?;
-        let bytes = message.bytes();
         // With kernel RMPP the RMPP header is the MAD layer's to fill, or stays zero.
-        if admission.has_rmpp && class::has_rmpp(write.mad.header.class) {
-            write.mad.rmpp = bytes
-                .get(HEADER_SIZE..)
-                .and_then(|rest| RmppHeader::read_from_prefix(rest).ok())
-                .ok_or(EINVAL)?
-                .0;
+        if writer.has_rmpp && class::has_rmpp(write.mad.header.class) {
+            let rest = message.bytes().get(HEADER_SIZE..).ok_or(EINVAL)?;
+            (write.mad.rmpp, _) = RmppHeader::read_from_prefix(rest).map_err(|_| EINVAL)?;
         }
         fill(&mut message, &write.mad, from)?;
         self.trace(Event::Written, &write.header, &write.mad.header);
         message.set_timeout(write.header.timeout_ms, write.header.retries);
-        message.post(ah, admission.entry.into())
+        message.post(ah, cookie).map(drop)
     }
 
-    #[cold]
-    fn make_ah(&self, write: &Write, agent: &Lease<Agent<Postman>>) -> Result<Arc<Ah>> {
-        let address = write.header.address();
+    fn make_ah(&self, agent: &Agent<FileHandler>, header: &RecordHeader) -> Result<Arc<Ah>> {
+        let address = header.address();
+        agent.destroy_unused_handles();
         let ah = agent.endpoint().ah(&address)?;
-        // The id is still this agent's or nobody's: unregistering waits for our lease.
-        let mut state = self.state.lock();
-        let registered = state.agent(write.header.id);
-        let replaced = registered.map(|registered| registered.handles.put(&address, &ah));
-        drop(state);
-        drop(replaced);
+        // The id is still this agent's or nobody's: unregistering waits for our lease. The handle
+        // that this replaces is destroyed after the lock is released.
+        drop(self.with_state(|state| Some(state.agent(header.id)?.handles.put(&address, &ah))));
         Ok(ah)
     }
 }

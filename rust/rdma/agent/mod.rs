@@ -7,6 +7,7 @@ mod outgoing;
 mod posted;
 mod received;
 mod registration;
+mod unused;
 
 pub use outgoing::{Outgoing, Shape};
 pub use posted::Posted;
@@ -16,6 +17,7 @@ pub use registration::{count_refusal, features, Notices, Registration};
 use crate::{
     address::{Address, Ah, Arrival, Datagram},
     device::Port,
+    os::work::Work,
     sys,
 };
 use core::ptr::NonNull;
@@ -24,6 +26,7 @@ use mad_proto::{
     wire::{Header, Mad},
     Millis,
 };
+use unused::UnusedHandles;
 
 /// What an agent does with its packets.
 ///
@@ -121,6 +124,8 @@ struct Context<H> {
     port: Port,
     extensions: Option<&'static sys::ib_mad_ext_ops>,
     handler: H,
+    /// Only for an agent whose handlers must not block.
+    unused_handles: Option<Pin<KBox<Work<UnusedHandles>>>>,
 }
 
 /// A registered agent. Dropping it cancels its posts and waits for its handlers.
@@ -164,6 +169,7 @@ impl<H: Handler> Agent<H> {
             port: port.clone(),
             extensions: registration::extensions(),
             handler,
+            unused_handles: (registration.nonblocking.then(UnusedHandles::new)).transpose()?,
         };
         let context = KBox::new(context, GFP_KERNEL)?;
         let callbacks: registration::Callbacks = (
@@ -203,11 +209,20 @@ impl<H: Handler> Agent<H> {
         }
     }
 
+    /// Destroys the address handles whose last send has ended, which the handlers of a nonblocking
+    /// agent leave to a work item. Calling it before making a handle keeps them few. May sleep.
+    #[doc(hidden)]
+    pub fn destroy_unused_handles(&self) {
+        if let Some(unused) = &self.context.unused_handles {
+            unused.destroy();
+        }
+    }
+
     /// # Safety
     ///
     /// `raw` must be the agent of a callback for `H` that is running while the result is used.
     #[inline]
-    unsafe fn context<'a>(raw: *mut sys::ib_mad_agent) -> (&'a H, Endpoint<'a>) {
+    unsafe fn context<'a>(raw: *mut sys::ib_mad_agent) -> (&'a Context<H>, Endpoint<'a>) {
         // SAFETY: The agent and its context outlive its callbacks.
         let (raw, context) = unsafe {
             (
@@ -215,7 +230,7 @@ impl<H: Handler> Agent<H> {
                 &*(*raw).context.cast::<Context<H>>(),
             )
         };
-        (&context.handler, context.endpoint(raw))
+        (context, context.endpoint(raw))
     }
 
     /// # Safety
@@ -227,7 +242,7 @@ impl<H: Handler> Agent<H> {
         receive: *mut sys::ib_mad_recv_wc,
     ) {
         // SAFETY: This is a callback of the agent.
-        let (handler, endpoint) = unsafe { Self::context(raw) };
+        let (context, endpoint) = unsafe { Self::context(raw) };
         // SAFETY: The layer hands over `receive`, and keeps `request` alive during the call.
         let (mad, arrival) = unsafe { Received::from_raw(receive, endpoint) };
         // A local SMP comes with its sender's buffer, whoever that is and whatever it holds.
@@ -235,7 +250,7 @@ impl<H: Handler> Agent<H> {
         // SAFETY: As above. Every buffer of this agent was posted by `Outgoing`.
         let cookie =
             unsafe { (is_answer && (*request).mad_agent == raw).then(|| posted::cookie(request)) };
-        handler.received(endpoint, mad, &arrival, cookie);
+        context.handler.received(endpoint, mad, &arrival, cookie);
     }
 
     /// # Safety
@@ -246,8 +261,8 @@ impl<H: Handler> Agent<H> {
         out: *mut sys::ib_mad_backlog,
     ) -> bool {
         // SAFETY: This is a callback of the agent, and the layer passes room for the answer.
-        let ((handler, _), out) = unsafe { (Self::context(raw), &mut *out) };
-        let backlog = handler.backlog();
+        let ((context, _), out) = unsafe { (Self::context(raw), &mut *out) };
+        let backlog = context.handler.backlog();
         if let Some((unread, oldest)) = backlog {
             (out.unread, out.oldest_ms) = (unread, oldest.try_into().unwrap_or(u32::MAX));
         }
@@ -260,7 +275,7 @@ impl<H: Handler> Agent<H> {
     unsafe extern "C" fn on_send(raw: *mut sys::ib_mad_agent, end: *mut sys::ib_mad_send_wc) {
         // SAFETY: The layer passes a valid completion, and with it hands back a buffer that
         // `Outgoing` posted.
-        let ((handler, endpoint), end, sent) = unsafe {
+        let ((context, endpoint), end, sent) = unsafe {
             (
                 Self::context(raw),
                 &*end,
@@ -275,7 +290,13 @@ impl<H: Handler> Agent<H> {
             sys::IB_WC_REM_INV_REQ_ERR => Err(ELOOP),
             _ => Err(ECOMM),
         };
-        handler.completed(endpoint, sent.completed(result, end.vendor_err));
+        context
+            .handler
+            .completed(endpoint, sent.completed(result, end.vendor_err));
+        sent.free(|ah| match &context.unused_handles {
+            Some(unused) => UnusedHandles::release(unused, ah),
+            None => drop(ah),
+        });
     }
 }
 

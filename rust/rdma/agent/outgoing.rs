@@ -265,7 +265,8 @@ impl Outgoing<'_> {
         unsafe {
             (*raw).ah = ah;
             (*raw).context = keep.into_context(cookie);
-            to_result(sys::ib_post_send_mad(raw, null_mut())).inspect_err(|_| drop(Sent::new(raw)))
+            to_result(sys::ib_post_send_mad(raw, null_mut()))
+                .inspect_err(|_| Sent::new(raw).free(drop))
         }
     }
 }

@@ -17,7 +17,7 @@ static_assert!(size_of::<*mut c_void>() == size_of::<u64>());
 /// A buffer that has not been freed, and its address handle.
 pub(super) struct Live {
     raw: *mut sys::ib_mad_send_buf,
-    _ah: Arc<Ah>,
+    ah: Arc<Ah>,
 }
 
 // SAFETY: The pointer is only given to `ib_modify_mad`, which any thread may call.
@@ -47,7 +47,7 @@ pub struct Posted(Arc<Ticket>);
 impl Posted {
     /// Prepares to track `raw`, whose context must then hold [`Self::keep`].
     pub(super) fn new(raw: *mut sys::ib_mad_send_buf, ah: Arc<Ah>) -> Result<Self> {
-        Arc::pin_init(new_spinlock!(Some(Live { raw, _ah: ah })), GFP_KERNEL).map(Self)
+        Arc::pin_init(new_spinlock!(Some(Live { raw, ah })), GFP_KERNEL).map(Self)
     }
 
     pub(super) fn keep(&self) -> Keep {
@@ -135,21 +135,23 @@ impl Sent {
             }
         }
     }
-}
 
-impl Drop for Sent {
+    /// Frees the buffer, and passes its address handle to `release`.
     #[inline]
-    fn drop(&mut self) {
+    pub(super) fn free(self, release: impl FnOnce(Arc<Ah>)) {
         // SAFETY: By the invariant the buffer is ours, and its first context is a `Keep`. The
         // address handle goes first, while the buffer still keeps the agent and its port open.
         unsafe {
             let [kept, _] = (*self.0).context;
             if kept.addr() & 1 == 0 {
-                drop(Arc::from_raw(kept.cast::<Ah>()));
+                release(Arc::from_raw(kept.cast::<Ah>()));
             } else {
                 let ticket = Arc::from_raw(kept.byte_sub(1).cast::<Ticket>());
                 let live = ticket.lock().take();
-                drop(live); // This may sleep, so it comes after the lock's release.
+                // This may sleep, so it comes after the lock's release.
+                if let Some(live) = live {
+                    release(live.ah);
+                }
             }
             sys::ib_free_send_mad(self.0);
         }

@@ -4,12 +4,13 @@
 
 use super::Endpoint;
 use crate::{
-    address::Arrival,
+    address::{Address, Arrival},
+    device::Port,
     os::{cgroup::Cgroup, task},
     sys,
 };
 use core::ptr::NonNull;
-use kernel::{container_of, ffi::c_uint, sync::atomic::Atomic};
+use kernel::{container_of, prelude::*, sync::atomic::Atomic};
 use mad_proto::wire::{class, Mad};
 
 /// A received message. It may be kept after its agent and its device have gone.
@@ -18,7 +19,7 @@ use mad_proto::wire::{class, Mad};
 ///
 /// This owns the receive. Its list links at least one buffer, each of `mad_seg_size` bytes, which
 /// is at least the size of a [`Mad`]. Other agents may be reading it too. If `is_shareable`, it is the
-/// start of an `ib_mad_shared_recv`.
+/// start of an `ib_mad_shared_recv`. If `has_grh`, its completion and its GRH live as long as it does.
 ///
 /// # Examples
 ///
@@ -42,6 +43,7 @@ pub struct Received {
     raw: NonNull<sys::ib_mad_recv_wc>,
     memory: u32,
     is_shareable: bool,
+    has_grh: bool,
 }
 
 // SAFETY: A receive may be read and freed from any thread.
@@ -76,6 +78,7 @@ impl Received {
                     raw,
                     memory,
                     is_shareable,
+                    has_grh: grh.is_some() && arrival.grh().is_some(),
                 },
                 arrival,
             )
@@ -120,6 +123,18 @@ impl Received {
     #[inline]
     pub fn packet_size(&self) -> usize {
         self.raw().mad_seg_size
+    }
+
+    /// [`Arrival::reply_address`], for a message with a GRH that came to `port`, at any later time.
+    /// May sleep.
+    #[doc(hidden)]
+    pub fn routed_reply_address(&self, port: &Port) -> Result<Address> {
+        if !self.has_grh {
+            return Err(EINVAL);
+        }
+        // SAFETY: By the invariant both are alive: only a local SMP's completion is on the stack.
+        let (wc, grh) = unsafe { (&*self.raw().wc, &*self.raw().recv_buf.grh.cast()) };
+        Arrival::new(port, wc, Some(grh)).reply_address(port)
     }
 
     /// The kernel memory that it occupies.

@@ -82,8 +82,8 @@ impl Class {
         t.version.show = Some(Self::show_version);
         // SAFETY: The attributes are valid, and not yet registered.
         unsafe {
-            sys::rdma_helper_set_show(ibdev, Some(Identity::show::<true>));
-            sys::rdma_helper_set_show(port, Some(Identity::show::<false>));
+            sys::rdma_helper_set_show(ibdev, Some(PortDevice::show::<true>));
+            sys::rdma_helper_set_show(port, Some(PortDevice::show::<false>));
         }
         let name_it = |attribute: &mut bindings::attribute, name: &'static CStr| {
             (attribute.name, attribute.mode) = (name.as_char_ptr(), 0o444);
@@ -153,17 +153,17 @@ impl Drop for Class {
 
 /// A device and the port that it stands for.
 #[repr(C)]
-struct Identity {
+struct PortDevice {
     device: Opaque<bindings::device>,
     /// Valid while the device is registered, because its [`Node`] holds the port.
     ib_device: *mut sys::ib_device,
     port: u32,
 }
 
-impl Identity {
+impl PortDevice {
     /// # Safety
     ///
-    /// `device` must be that of a registered `Identity`, and `page` a sysfs buffer.
+    /// `device` must be that of a registered `PortDevice`, and `page` a sysfs buffer.
     unsafe extern "C" fn show<const NAME: bool>(
         device: *mut bindings::device,
         _attribute: *mut bindings::device_attribute,
@@ -183,8 +183,8 @@ impl Identity {
 
 /// Freed with the device's last reference. The cdev holds one, and so each open file does.
 #[repr(C)]
-struct Body<T: Operations> {
-    identity: Identity,
+struct NodeBody<T: Operations> {
+    port_device: PortDevice,
     cdev: Opaque<bindings::cdev>,
     shared: Arc<T::Node>,
     class: Arc<Class>,
@@ -196,7 +196,7 @@ struct Body<T: Operations> {
 ///
 /// The body is registered, and this holds one reference to its device.
 pub struct Node<T: Operations> {
-    body: NonNull<Body<T>>,
+    body: NonNull<NodeBody<T>>,
     _port: Port,
 }
 
@@ -219,8 +219,8 @@ impl<T: Operations> Node<T> {
         number: bindings::dev_t,
         shared: Arc<T::Node>,
     ) -> Result<Self> {
-        let body = Body::<T> {
-            identity: Identity {
+        let body = NodeBody::<T> {
+            port_device: PortDevice {
                 device: Opaque::zeroed(),
                 ib_device: port.raw_device(),
                 port: port.number(),
@@ -234,7 +234,7 @@ impl<T: Operations> Node<T> {
         // it before `cdev_device_add`. The port keeps the IB device, and so its parent, alive.
         unsafe {
             let (device, cdev) = (
-                body.as_ref().identity.device.get(),
+                body.as_ref().port_device.device.get(),
                 body.as_ref().cdev.get(),
             );
             bindings::device_initialize(device);
@@ -262,7 +262,7 @@ impl<T: Operations> Node<T> {
     /// The node's device.
     pub fn device(&self) -> &kernel::device::Device {
         // SAFETY: By the invariant, this holds a reference to the device.
-        unsafe { kernel::device::Device::from_raw(self.body.as_ref().identity.device.get()) }
+        unsafe { kernel::device::Device::from_raw(self.body.as_ref().port_device.device.get()) }
     }
 
     /// # Safety
@@ -272,7 +272,11 @@ impl<T: Operations> Node<T> {
         // SAFETY: Only a body's cdev has these operations, and the VFS holds a reference to it.
         unsafe {
             let cdev = sys::rdma_helper_inode_cdev(inode).cast::<Opaque<bindings::cdev>>();
-            Vtable::<T>::open(&(*container_of!(cdev, Body<T>, cdev)).shared, inode, file)
+            Vtable::<T>::open(
+                &(*container_of!(cdev, NodeBody<T>, cdev)).shared,
+                inode,
+                file,
+            )
         }
     }
 
@@ -281,7 +285,7 @@ impl<T: Operations> Node<T> {
     /// For the driver core alone.
     unsafe extern "C" fn free(device: *mut bindings::device) {
         // SAFETY: The device starts a body that `new` leaked, and its last reference has gone.
-        drop(unsafe { KBox::from_raw(device.cast::<Body<T>>()) });
+        drop(unsafe { KBox::from_raw(device.cast::<NodeBody<T>>()) });
     }
 }
 
@@ -289,7 +293,7 @@ impl<T: Operations> Drop for Node<T> {
     fn drop(&mut self) {
         // SAFETY: By the invariant, the body is registered and this holds a reference.
         unsafe {
-            let device = self.body.as_ref().identity.device.get();
+            let device = self.body.as_ref().port_device.device.get();
             bindings::cdev_device_del(self.body.as_ref().cdev.get(), device);
             bindings::put_device(device);
         }

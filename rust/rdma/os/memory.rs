@@ -33,6 +33,9 @@ impl Heap for Kmalloc {
 /// `__GFP_NOFAIL`: the allocation waits until it succeeds.
 pub const NEVER_FAIL: Flags = flags_from_gfp(1 << bindings::___GFP_NOFAIL_BIT);
 
+/// For code that must not wait for reclaim, and that counts a failure itself.
+pub const NEVER_WAIT: Flags = flags_from_gfp(bindings::GFP_ATOMIC | bindings::__GFP_NOWARN);
+
 /// The flags for a gfp mask that a C caller passed.
 #[inline]
 pub const fn flags_from_gfp(gfp: bindings::gfp_t) -> Flags {

@@ -6,7 +6,7 @@ use super::fops::{Operations, Vtable};
 use kernel::{bindings, error::to_result, prelude::*, sync::Arc, types::Opaque};
 
 #[repr(C)]
-struct Body<T: Operations> {
+struct MiscBody<T: Operations> {
     device: Opaque<bindings::miscdevice>,
     shared: Arc<T::Node>,
 }
@@ -16,7 +16,7 @@ struct Body<T: Operations> {
 /// # Invariants
 ///
 /// The device is registered.
-pub struct Misc<T: Operations>(KBox<Body<T>>);
+pub struct Misc<T: Operations>(KBox<MiscBody<T>>);
 
 // SAFETY: A misc device may be deregistered from any thread, and the shared state is `Send`.
 unsafe impl<T: Operations> Send for Misc<T> {}
@@ -42,7 +42,7 @@ impl<T: Operations> Misc<T> {
             mode,
             ..pin_init::zeroed()
         });
-        let body = KBox::new(Body { device, shared }, GFP_KERNEL)?;
+        let body = KBox::new(MiscBody { device, shared }, GFP_KERNEL)?;
         // SAFETY: The device stays in its box until `drop` has deregistered it.
         to_result(unsafe { bindings::misc_register(body.device.get()) })?;
         Ok(Self(body))
@@ -55,7 +55,7 @@ impl<T: Operations> Misc<T> {
         // SAFETY: `misc_open` stored the device, which starts a body, and holds the lock that
         // `misc_deregister` takes.
         unsafe {
-            let body = &*(*file).private_data.cast::<Body<T>>();
+            let body = &*(*file).private_data.cast::<MiscBody<T>>();
             Vtable::<T>::open(&body.shared, inode, file)
         }
     }

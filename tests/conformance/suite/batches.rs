@@ -5,6 +5,7 @@
 use crate::rig::*;
 use conformance::batch::{Vector, MAX, RECEIVE, SEND};
 use libc::{E2BIG, ENOTTY};
+use std::os::fd::AsRawFd;
 
 const RECORD_LEN: usize = umad::HEADER_LEN + MAD_LEN;
 
@@ -153,7 +154,45 @@ fn a_bad_batch_is_refused_and_loses_nothing() {
     assert_eq!(Record::parse(one[0].bytes()).mad, get(1));
 }
 
+/// Moves `vectors` to the end of a page that has none after it, and claims that there are 16.
+fn batch_into_a_hole(umad: &Umad, command: u32, vectors: &[Vector<'_>]) -> i32 {
+    const PAGE: usize = 4096;
+    let (access, flags) = (
+        libc::PROT_READ | libc::PROT_WRITE,
+        libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,
+    );
+    // SAFETY: The vectors are copied into the first page of a new mapping, and their buffers are
+    // borrowed during the call. The words are a `struct ib_user_mad_batch`.
+    unsafe {
+        let end = libc::mmap(std::ptr::null_mut(), 2 * PAGE, access, flags, -1, 0).byte_add(PAGE);
+        assert_eq!(libc::mprotect(end, PAGE, libc::PROT_NONE), 0);
+        let array = end.cast::<Vector<'_>>().sub(vectors.len());
+        array.copy_from_nonoverlapping(vectors.as_ptr(), vectors.len());
+        libc::ioctl(
+            umad.0.as_raw_fd(),
+            command.into(),
+            &[16 | (16 << 32), array as u64],
+        )
+    }
+}
+
+fn f32_the_records_before_a_fault_in_the_array_are_moved_and_counted() {
+    let rig = Rig::new();
+    let (umad, id) = open_with(&rig, get_server());
+    if has_batches(&umad) {
+        let mut records = gets(id, 3);
+        assert_eq!(batch_into_a_hole(&umad, SEND, &lend(&mut records)), 3);
+        assert_sent(&rig, 0..3);
+        (10..14).for_each(|tid| rig.inject(&get(tid)));
+        rig.assert_quiet(1);
+        assert_eq!(batch_into_a_hole(&umad, RECEIVE, &lend(&mut records)), 3);
+        assert_eq!(Record::parse(&records[2]).mad, get(12));
+        assert_eq!(umad.receive().mad, get(13));
+    }
+}
+
 cases![
+    f32_the_records_before_a_fault_in_the_array_are_moved_and_counted,
     a_batch_is_sent_in_order,
     sending_stops_at_the_first_bad_record,
     receiving_takes_what_is_there_in_order,

@@ -27,6 +27,7 @@ mod datagrams;
 mod directed;
 mod drivers;
 mod extended;
+mod fairness;
 mod field_cases;
 mod flow_control;
 mod history;
@@ -39,6 +40,7 @@ mod load;
 mod logging;
 mod long_messages;
 mod madctl;
+mod many_files;
 mod matching;
 mod module;
 mod moving;
@@ -57,6 +59,7 @@ mod registration;
 mod rmpp_receiving;
 mod rmpp_sending;
 mod rmpp_serving;
+mod roce;
 mod security;
 mod storms;
 mod strict;
@@ -105,6 +108,7 @@ const GROUPS: &[(&str, Cases)] = &[
     ("rmpp_receiving", rmpp_receiving::CASES),
     ("rmpp_sending", rmpp_sending::CASES),
     ("rmpp_serving", rmpp_serving::CASES),
+    ("roce", roce::CASES),
     ("security", security::CASES),
     ("strict", strict::CASES),
     ("subscriptions", subscriptions::CASES),
@@ -119,7 +123,9 @@ const GROUPS: &[(&str, Cases)] = &[
 /// The groups that need both of our modules.
 const OURS: &[(&str, Cases)] = &[
     ("cgroups", cgroups::CASES),
+    ("fairness", fairness::CASES),
     ("keys", keys::CASES),
+    ("many_files", many_files::CASES),
     ("random", random::CASES),
     ("unread", unread::CASES),
     ("user_memory", user_memory::CASES),

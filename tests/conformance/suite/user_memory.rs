@@ -53,6 +53,11 @@ impl Trap {
 
     /// Removes the device while `call` is stuck in a fault, and gives the call's error number.
     fn remove_under(self, rig: &Rig, call: impl FnOnce() -> i32 + Send) -> i32 {
+        self.run_under(|| rig.remove(), call)
+    }
+
+    /// The same for any `action`, which must end while the call is stuck.
+    fn run_under(self, action: impl FnOnce() + Send, call: impl FnOnce() -> i32 + Send) -> i32 {
         let mut waiting = libc::pollfd {
             fd: self.0.as_raw_fd(),
             events: libc::POLLIN,
@@ -66,8 +71,8 @@ impl Trap {
                 // SAFETY: The call writes to the one `pollfd`.
                 || unsafe { libc::poll(&mut waiting, 1, 0) } == 1,
             );
-            let removal = scope.spawn(|| rig.remove());
-            wait_until("the device has gone", || removal.is_finished());
+            let action = scope.spawn(action);
+            wait_until("the action has ended", || action.is_finished());
             assert!(!stuck.is_finished());
             drop(trap);
             stuck.join().unwrap()
@@ -89,6 +94,19 @@ fn a_write_stuck_in_a_page_fault_does_not_hold_up_removal() {
     let record = long_record(id.to(PEER, 1), 4 * PAGE);
     let trap = Trap::on(&record[PAGE..]);
     assert_eq!(trap.remove_under(&rig, || errno(umad.write(record))), EIO);
+}
+
+fn v16_a_read_stuck_in_a_page_fault_holds_up_neither_delivery_nor_removal() {
+    let rig = Rig::new();
+    let ((umad, _), page) = (open_with(&rig, get_server()), untouched(PAGE));
+    let trap = Trap::on(page);
+    rig.answers_to(&get(1));
+    let action = || {
+        rig.inject(&get(2));
+        assert_eq!(umad.receive().mad, get(2));
+        rig.remove();
+    };
+    assert_eq!(trap.run_under(action, || errno(umad.read(page))), 0);
 }
 
 fn a_write_brings_in_its_pages() {
@@ -162,6 +180,7 @@ fn v23_no_cache_escapes_zeroing_or_opens_its_pointers_to_usercopy() {
 
 cases![
     a_write_stuck_in_a_page_fault_does_not_hold_up_removal,
+    v16_a_read_stuck_in_a_page_fault_holds_up_neither_delivery_nor_removal,
     a_write_brings_in_its_pages,
     v22_a_registration_stuck_in_a_page_fault_does_not_hold_up_removal,
     v22_the_first_request_can_be_answered_before_registration_returns,
