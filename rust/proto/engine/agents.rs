@@ -190,7 +190,10 @@ impl<E: Environment> Engine<E> {
                 .resolve(agent)
                 .and_then(|agent| agent.unended.front())
             {
-                Some(index) => self.finish(index, Outcome::Cancelled),
+                Some(index) => {
+                    self.note_if_given_up(index);
+                    self.finish(index, Outcome::Cancelled);
+                }
                 None => return false,
             }
         }

@@ -9,7 +9,7 @@ use crate::{
     journal::{Fact, Program},
     latency::{Micros, Stage},
     limit::is_question,
-    stats::Reason,
+    stats::{Event, Reason},
     sure,
     wire::{class, method, Header},
     Millis,
@@ -62,6 +62,19 @@ impl<E: Environment> Engine<E> {
         let transaction = sure!(self.transactions.get(index));
         let mad = self.wire.first_mad(&transaction.buffer);
         Subject::of(mad, transaction.destination.peer())
+    }
+
+    /// Notes a request of an agent that is going, if it has waited for half of its timeout. A program
+    /// that keeps its own time may give up and exit just before the request would have timed out.
+    pub(super) fn note_if_given_up(&mut self, index: u32) {
+        let transaction = sure!(self.transactions.get(index));
+        if let Stopwatch::Sent(since) = transaction.stopwatch {
+            let waited_ms = self.wire.micros().wrapping_sub(since) / 1000;
+            if waited_ms >= transaction.timeout_ms.div_ceil(2) {
+                self.count(transaction.agent, Event::Timeout);
+                self.note_failure(index, Outcome::TimedOut);
+            }
+        }
     }
 
     /// Notes a post that has just ended otherwise than its agent wanted.

@@ -80,6 +80,23 @@ fn the_log_outlives_agents_and_floods() {
     assert_refused(&mut unprivileged(",+net_raw", "log"), "needs CAP_NET_ADMIN");
 }
 
+/// The diagnostics wait as long as the kernel does, so they may exit just before the timeout.
+fn a_request_that_its_program_gave_up_on_is_logged_as_a_timeout() {
+    if !is_supported("log") {
+        return;
+    }
+    let rig = Rig::new();
+    let (umad, id) = open_with(&rig, Registration::client(1));
+    umad.send(id.to(4242, 1).waiting(200, 10_000), &get(1));
+    umad.send(id.to(4243, 1).waiting(NEVER_MS, 0), &get(2));
+    while rig.sent().meta.dlid != 4243 {}
+    assert_eq!(rig.sent().meta.dlid, 4242, "a retry");
+    drop(umad);
+    let line = only(&log(&rig, ""), json!({"event": "timeout"}));
+    only(&[line], json!({"reason": "no_response", "lid": 4242}));
+    rig.assert_counted("timeouts", 1);
+}
+
 fn f40_log_and_top_follow_a_device_that_goes_and_returns() {
     if !is_supported("log --follow") {
         return;
@@ -250,6 +267,7 @@ fn a_report_has_the_log_and_no_key() {
 
 cases![
     the_log_outlives_agents_and_floods,
+    a_request_that_its_program_gave_up_on_is_logged_as_a_timeout,
     f40_log_and_top_follow_a_device_that_goes_and_returns,
     latency_says_whose_time_it_is,
     a_limit_drops_one_peers_requests_and_no_response,

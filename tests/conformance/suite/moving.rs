@@ -2,7 +2,10 @@
 
 //! Devices in other network namespaces.
 
-use crate::rig::*;
+use crate::{
+    madctl::{is_supported, MADCTL},
+    rig::*,
+};
 use std::process::Command;
 
 fn succeeds(line: &str) -> bool {
@@ -92,7 +95,25 @@ fn f25_a_response_does_not_cross_namespaces() {
     namespace.end(&answered);
 }
 
+fn the_log_and_the_histograms_show_only_in_the_devices_namespace() {
+    if !is_supported("log") {
+        return;
+    }
+    let (rig, namespace) = (Rig::new(), Namespace::new());
+    namespace.take(&rig);
+    rig.inject(&get(1).with_base_version(9));
+    rig.answers_to(&Mad::new(class::SM, method::GET).with_attr(attr::NODE_INFO));
+    rig.settle(1);
+    for words in ["log", "latency show", "metrics"] {
+        let shown = format!("{MADCTL} {words} | grep -w {}", rig.device.name());
+        let inside = format!("ip netns exec moving {shown}");
+        assert!(succeeds(&inside) && !succeeds(&shown), "{words}");
+    }
+    namespace.end(&rig);
+}
+
 cases![
+    the_log_and_the_histograms_show_only_in_the_devices_namespace,
     v12_a_device_moves_with_its_drivers_agents,
     f25_a_response_does_not_cross_namespaces,
 ];

@@ -78,7 +78,7 @@ pub fn row(link: &str, entry: &Entry) -> Row {
         ("abort", "rmpp") => row.number("rmpp_status", first),
         ("send-error", "failed") => row.number("status", first).number("vendor_error", second),
         ("subscription", "refused") | ("trap", _) => row.number("trap", first),
-        ("reset", _) => row.number("qp", first),
+        ("reset" | "stall", _) => row.number("qp", first),
         _ => &mut row,
     };
     if entry.pid != 0 || entry.name[0] != 0 {

@@ -15,13 +15,9 @@ const MONITORING: &str = "packaging/monitoring";
 
 /// Has `smpquery` time out, and gives the lines of the log that tell of it.
 pub fn explain_a_timeout(c: &mut Cluster) -> Result<String> {
-    // smpquery waits just as long as the kernel, and its exit could cancel the request before that
-    // has timed out. A full pipe holds it in its error message until the log has the line.
     let script = format!(
-        "(head -c 65536 /dev/zero; ! smpquery -C {} -t 100 nodeinfo 4242 2>&1) | {{
-            until {MADCTL} log --since 10m | grep 'lid 4242 '; do sleep 0.1; done
-            grep -a 'node info query failed' >/dev/null
-        }}",
+        "(! smpquery -C {} -t 100 nodeinfo 4242 2>&1) | grep 'node info query failed' >/dev/null
+        {MADCTL} log --since 10m | grep 'lid 4242 '",
         c.device(1)
     );
     let lines = c.on(1).sh(&script)?;
