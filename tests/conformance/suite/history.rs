@@ -205,10 +205,11 @@ fn a_limit_drops_one_peers_requests_and_no_response() {
         },
         &get(2),
     );
-    let mut passed = 0;
-    while umad.receive().header.lid.get() == PEER {
-        passed += 1;
-    }
+    rig.settle(1);
+    let senders = std::iter::from_fn(|| Some(umad.try_receive()?.header.lid.get()));
+    let (flood, others): (Vec<_>, Vec<_>) = senders.partition(|&lid| lid == PEER);
+    let passed = flood.len();
+    assert_eq!(others, [9]);
     assert!((5..100).contains(&passed), "{passed}");
     for tid in 0..20 {
         umad.send(id.to(PEER, 1).waiting(NEVER_MS, 0), &get(tid));
