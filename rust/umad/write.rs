@@ -17,7 +17,7 @@ use mad_proto::{
     wire::{class, Mad, RmppHeader, HEADER_SIZE, MAD_SIZE, RMPP_HEADER_SIZE},
 };
 use rdma::{
-    address::{Ah, Datagram},
+    address::Ah,
     agent::{Agent, Discard, Outgoing, Shape},
     os::{lease::Lease, user},
 };
@@ -95,9 +95,6 @@ impl OpenFile {
         if !write.mad.header.is_response() {
             write.mad.header.set_agent_id(writer.agent.endpoint().id());
         }
-        if let Some(result) = self.send_datagram(&writer, write, from.len()) {
-            return result;
-        }
         let cookie = self.add_pending(&writer, write, from.len())?;
         let result = self.post(writer, write, from, cookie);
         result.inspect_err(|_| drop(self.with_state(|state| state.pending.take(cookie))))
@@ -119,28 +116,6 @@ impl OpenFile {
             find()
         };
         find().or_else(after_registration).ok_or(EIO)
-    }
-
-    /// Sends a MAD whose end nobody would hear of, if the MAD layer can do without a completion.
-    fn send_datagram(&self, writer: &Writer, write: &mut Write, len: usize) -> Option<Result> {
-        let (header, class) = (&write.header, write.mad.header.class);
-        let is_one_packet = (class::data_offset(class)..=MAD_SIZE).contains(&len);
-        if header.timeout_ms != 0 || !is_one_packet || write.mad.is_rmpp() {
-            return None;
-        }
-        let to = Datagram::to(&header.address(), header.qp.get(), header.pkey_index)?;
-        let needs_record = self.with_state(|state| {
-            state.reports_send_errors || state.pending.has_duplicate(header, &write.mad.header)
-        })?;
-        if needs_record {
-            return None;
-        }
-        if writer.has_rmpp && class::has_rmpp(class) {
-            write.mad.rmpp = RmppHeader::default();
-        }
-        let result = writer.agent.endpoint().send_datagram(&to, &write.mad)?;
-        self.trace(Event::Written, header, &write.mad.header);
-        Some(result)
     }
 
     /// Charges a write of `len` bytes, and allocates the record for its outcome.

@@ -5,7 +5,6 @@
 pub mod cdev;
 pub mod cgroup;
 pub mod clock;
-pub mod fifo;
 pub mod fops;
 pub mod memory;
 pub mod misc;

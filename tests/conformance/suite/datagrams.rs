@@ -1,11 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Writes that expect no response. The Rust stack sends most of them without a buffer, by address
-//! handles of its own, and no user may notice.
+//! Writes that expect no response.
 
 use crate::rig::*;
 
-/// D13, U7. More ports than the core keeps handles for, and more MADs than the send queue holds.
+/// D13, U7. Many ports, and more MADs than the send queue holds.
 fn responses_to_many_ports_keep_their_order_and_addresses() {
     let rig = Rig::new();
     let (umad, id) = open_with(&rig, get_server());
@@ -54,13 +53,12 @@ fn a_twin_of_a_pending_request_is_refused_without_a_timeout_too() {
 }
 
 /// U8.
-fn a_send_that_expects_nothing_is_over_once_the_device_has_it() {
+fn a_send_that_expects_nothing_is_pending_until_it_completes() {
     let rig = Rig::new();
     let (umad, id) = open_with(&rig, get_server());
     let _stall = rig.stall();
     let errors = [(); 2].map(|()| errno(umad.try_send(id.to(PEER, 1), &get(1).response())));
-    let is_ours = rust_core() && rust_umad();
-    assert_eq!(errors, [0, if is_ours { 0 } else { EINVAL }]);
+    assert_eq!(errors, [0, EINVAL]);
 }
 
 /// U13. Removal checks that every address handle has been destroyed.
@@ -81,6 +79,6 @@ cases![
     responses_to_many_ports_keep_their_order_and_addresses,
     a_response_survives_the_failure_of_the_one_before,
     a_twin_of_a_pending_request_is_refused_without_a_timeout_too,
-    a_send_that_expects_nothing_is_over_once_the_device_has_it,
+    a_send_that_expects_nothing_is_pending_until_it_completes,
     the_device_can_be_removed_with_responses_in_its_queue,
 ];

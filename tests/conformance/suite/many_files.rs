@@ -39,9 +39,9 @@ fn f37_listeners_that_never_read_cost_a_bystander_no_request() {
     let (to, noise) = (flood.to(b.lid(), 1), Mad::new(class::BOARD, method::SET));
     let answered = thread::scope(|scope| {
         scope.spawn(|| {
-            while !is_done.load(Ordering::Relaxed) {
-                // A write is refused while the one before it has not left.
-                _ = flooder.try_send(to, &noise);
+            let mut record = to.record(&noise);
+            for tid in (0..).take_while(|_| !is_done.load(Ordering::Relaxed)) {
+                write_many(&flooder, &mut record, tid..tid + 1);
             }
         });
         let is_answered = |tid| {
