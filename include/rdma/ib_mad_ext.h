@@ -120,6 +120,8 @@ struct ib_mad_datagram_addr {
  *	that it cannot go this way now, and is to be posted instead. May sleep.
  * @count_refusal: Counts a registration that a limit of the caller's own has
  *	refused. May sleep.
+ * @count_dropped_recv: Like @count_drop, for a receive that the caller has not
+ *	yet freed. The log then names its sender and its kind.
  */
 struct ib_mad_ext_ops {
 	u32 size;
@@ -132,6 +134,8 @@ struct ib_mad_ext_ops {
 	int (*send_datagram)(struct ib_mad_agent *agent, const struct ib_mad_datagram_addr *to,
 			     const struct ib_mad *mad);
 	void (*count_refusal)(struct ib_device *device, u32 port_num, enum ib_qp_type qp_type);
+	void (*count_dropped_recv)(struct ib_mad_agent *agent, enum ib_mad_agent_drop reason,
+				   struct ib_mad_recv_wc *recv);
 };
 
 extern const struct ib_mad_ext_ops ib_mad_ext;

@@ -13,6 +13,7 @@ tests:
       - {series: 'ib_mad_latency_seconds_bucket{port="2",class="sa",stage="wire",le="+Inf"}', values: 0+100x30}
       - {series: 'ib_mad_drops_total{port="1",reason="unread_limit"}', values: 0+1x30}
       - {series: 'ib_mad_drops_total{port="2",reason="unmatched"}', values: 0+1x30}
+      - {series: 'ib_mad_drops_total{port="1",reason="lane_full"}', values: 0+1x30}
       - {series: 'ib_mad_resets_total{port="1"}', values: 0x14 1x15}
       - {series: 'ib_mad_resets_total{port="2"}', values: 3x30}
       - {series: 'ib_mad_subscriptions{port="1",state="waiting"}', values: 1x30}
@@ -26,4 +27,5 @@ tests:
           - {labels: '{alertname="MadSaIsSlow",port="1"}', value: 1}
           - {labels: '{alertname="MadReaderLosesPackets",port="1"}', value: 1}
           - {labels: '{alertname="MadQpWasReset",port="1"}', value: 1}
+          - {labels: '{alertname="MadFirmwareIsBehind",port="1"}', value: 1}
           - {labels: '{alertname="MadSubscriptionIsNotInForce",port="1"}', value: 1}

@@ -24,6 +24,10 @@ groups:
         expr: sum by (instance, device, port) (increase(ib_mad_resets_total[15m])) > 0
         annotations:
           summary: A QP failed or stalled. See "madctl log" and the kernel's log.
+      - alert: MadFirmwareIsBehind
+        expr: sum by (instance, device, port) (increase(ib_mad_drops_total{reason="lane_full"}[5m])) > 0
+        annotations:
+          summary: Requests come faster than the adapter's firmware answers. "madctl peer show" names the senders.
       - alert: MadSubscriptionIsNotInForce
         expr: sum by (instance, device, port) (ib_mad_subscriptions{state!="in-force"}) > 0
         for: 5m

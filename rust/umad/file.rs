@@ -165,8 +165,8 @@ impl OpenFile {
     /// Frees a record that has left the mailbox unread, and counts it against its agent.
     pub(crate) fn discard(&self, record: Record, why: Discard) {
         let agent = self.with_state(|state| Some(state.agent(record.header.id)?.agent.clone()));
-        if let Some(agent) = agent.flatten() {
-            agent.endpoint().count_discard(why);
+        if let Some((agent, mad)) = agent.flatten().zip(record.message()) {
+            agent.endpoint().count_discard_of(why, mad);
         }
     }
 }

@@ -134,8 +134,8 @@ impl Handler for FileHandler {
             (None, _) if self.intake.kind == Kind::Copies => self.keep(record, mad, 0),
             (None, _) => self.keep(record, mad, arrival.source().peer().digest()),
         };
-        if let Err((why, _mad)) = result {
-            agent.count_discard(why);
+        if let Err((why, mad)) = result {
+            agent.count_discard_of(why, &mad);
             if self.intake.hears_notices && request.is_none() {
                 let subscriber = 1u32.wrapping_shl(self.id);
                 (self.file).with_state(|state| state.mailbox.push_gap(subscriber));

@@ -143,8 +143,8 @@ impl Packet {
 
     /// # Safety
     ///
-    /// `raw` must come from [`SharedPacket::into_raw`], with its list intact, and not be used again.
-    /// The result may only be dropped.
+    /// `raw` must come from [`SharedPacket::into_raw`], with its list intact. The result may only
+    /// be read, and once it is dropped `raw` must not be used again.
     pub(crate) unsafe fn from_raw(raw: NonNull<sys::ib_mad_recv_wc>) -> Self {
         Self(raw.cast())
     }

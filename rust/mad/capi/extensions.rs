@@ -5,10 +5,12 @@
 use super::exports::{borrow, claim_of, into_raw, module_at, qp_of, SendBuffer};
 use crate::{
     agent::{events, AgentQp, AgentSpec, Callbacks, Handlers},
+    buffer::Packet,
     layer,
     service::post,
     sys,
 };
+use core::{mem::ManuallyDrop, ptr::NonNull};
 use kernel::prelude::*;
 use mad_proto::{
     engine::Policy,
@@ -42,6 +44,7 @@ static ib_mad_ext: sys::ib_mad_ext_ops = sys::ib_mad_ext_ops {
     count_drop: Some(count_drop),
     send_datagram: Some(send_datagram),
     count_refusal: Some(count_refusal),
+    count_dropped_recv: Some(count_dropped_recv),
 };
 
 extern "C" fn count_refusal(device: *mut sys::ib_device, port: u32, qp_type: sys::ib_qp_type) {
@@ -180,6 +183,18 @@ unsafe extern "C" fn flush_completions(agent: *mut sys::ib_mad_agent) {
 ///
 /// `agent` must be alive.
 unsafe extern "C" fn count_drop(agent: *mut sys::ib_mad_agent, why: sys::ib_mad_agent_drop) {
+    // SAFETY: The caller vouches for the agent, and there is no receive.
+    unsafe { count_dropped_recv(agent, why, core::ptr::null_mut()) }
+}
+
+/// # Safety
+///
+/// `agent` must be alive, and `receive` null or a receive that the caller holds.
+unsafe extern "C" fn count_dropped_recv(
+    agent: *mut sys::ib_mad_agent,
+    why: sys::ib_mad_agent_drop,
+    receive: *mut sys::ib_mad_recv_wc,
+) {
     // SAFETY: The caller vouches for the agent.
     let agent = unsafe { borrow(agent) };
     let reason = match why {
@@ -194,7 +209,12 @@ unsafe extern "C" fn count_drop(agent: *mut sys::ib_mad_agent, why: sys::ib_mad_
         sys::IB_MAD_DROP_BAD_ADDRESS => Reason::BadAddress,
         _ => Reason::NoMemory,
     };
-    agent.qp.count_drop(agent.id(), reason);
+    // SAFETY: Receive handlers are given what `Packet::into_raw` returns. This only reads it, and
+    // leaves the caller its reference.
+    let packet =
+        NonNull::new(receive).map(|raw| ManuallyDrop::new(unsafe { Packet::from_raw(raw) }));
+    let subject = packet.map(|packet| packet.subject()).unwrap_or_default();
+    agent.qp.count_drop_of(agent.id(), reason, subject);
 }
 
 /// # Safety

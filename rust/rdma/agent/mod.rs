@@ -101,7 +101,7 @@ pub struct Completed<'a> {
 ///
 /// fn keep(agent: Endpoint<'_>, unread: &mut KVec<Received>, mad: Received) {
 ///     if unread.len() >= 100 {
-///         agent.count_discard(Discard::UnreadLimit);
+///         agent.count_discard_of(Discard::UnreadLimit, &mad);
 ///     } else if unread.push(mad, GFP_KERNEL).is_err() {
 ///         agent.count_discard(Discard::NoMemory);
 ///     }
@@ -411,6 +411,14 @@ impl<'a> Endpoint<'a> {
         if let Some(count) = self.extensions.and_then(|ops| ops.count_drop) {
             // SAFETY: The agent is alive.
             unsafe { count(self.raw.as_ptr(), why as u32) }
+        }
+    }
+
+    /// The same for a message that is still at hand, whose sender the log then names.
+    pub fn count_discard_of(self, why: Discard, mad: &Received) {
+        if let Some(count) = self.extensions.and_then(|ops| ops.count_dropped_recv) {
+            // SAFETY: The agent is alive, and the function only reads the receive.
+            unsafe { count(self.raw.as_ptr(), why as u32, mad.as_raw()) }
         }
     }
 

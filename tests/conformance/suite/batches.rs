@@ -156,7 +156,8 @@ fn a_bad_batch_is_refused_and_loses_nothing() {
 
 /// Moves `vectors` to the end of a page that has none after it, and claims that there are 16.
 fn batch_into_a_hole(umad: &Umad, command: u32, vectors: &[Vector<'_>]) -> i32 {
-    const PAGE: usize = 4096;
+    /// The largest page that a guest has.
+    const PAGE: usize = 16384;
     let (access, flags) = (
         libc::PROT_READ | libc::PROT_WRITE,
         libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,

@@ -2,8 +2,9 @@
 
 //! Who pays for what a file holds, and how much one process or one cgroup may take.
 
-use crate::{extended::*, flood::*, tenants::*};
+use crate::{extended::*, flood::*, madctl::assert_logged, tenants::*};
 use libc::ENOBUFS;
+use serde_json::json;
 use std::{fs, hint::black_box};
 
 /// Floods a server in `cgroup` with 18 MiB. Then it needs memory of its own, and reads them all.
@@ -86,6 +87,10 @@ fn no_process_or_cgroup_takes_all_agents() {
         [24 * 256, 2 * 256, 2 * 256, 2 * 256]
     );
     rig.assert_counted("refused_agents", 4);
+    assert_logged(
+        &rig,
+        json!({"event": "refused", "reason": "limit", "pid": std::process::id()}),
+    );
     Agent::register(&rig, get_server().with_flags(LISTEN), option::EXTENDED).unwrap();
 }
 
@@ -115,6 +120,10 @@ fn no_process_or_cgroup_takes_all_room_for_sends() {
             "{mib} of {limit} MiB"
         );
     }
+    assert_logged(
+        &rig,
+        json!({"event": "send-error", "reason": "limit", "pid": std::process::id()}),
+    );
     let module = Agent::new(&rig, Registration::client(1));
     let buffer = module.send(&get(1), Post::waiting(0, 0));
     assert_completes(&module, buffer, status::SUCCESS);

@@ -2,8 +2,9 @@
 
 //! How a server's unread requests are shared among peers (U9).
 
-use crate::{flood::*, rig::*};
+use crate::{flood::*, madctl::assert_logged, rig::*};
 use conformance::umad::HEADER_LEN;
+use serde_json::json;
 
 const OTHER: u16 = 9;
 
@@ -103,7 +104,12 @@ fn assert_only_the_flooder_loses(request: &Mad, mib: u32) {
     let others = early.filter(|&(lid, _)| lid == OTHER).map(|(_, tid)| tid);
     assert_eq!(Vec::from_iter(others), Vec::from_iter(0..QUERIES));
     let read = 2 * QUERIES + 2 + unread(&umad);
-    rig.assert_counted("drop_unread_limit", u64::from(flood) + 4 * QUERIES - read);
+    let lost = u64::from(flood) + 4 * QUERIES - read;
+    rig.assert_counted("drop_unread_limit", lost);
+    assert_logged(
+        &rig,
+        json!({"reason": "unread_limit", "lid": PEER, "count": lost}),
+    );
 }
 
 fn a_full_file_loses_only_the_heaviest_senders_requests() {

@@ -55,6 +55,17 @@ pub fn show(rig: &Rig, object: &str) -> Vec<Value> {
     serde_json::from_str(&output(rig, &format!("-j {object} show"))).unwrap()
 }
 
+/// Asserts that the log has an entry with these fields.
+#[track_caller]
+pub fn assert_logged(rig: &Rig, fields: Value) {
+    let rows: Vec<_> = serde_json::from_str(&output(rig, "-j log")).unwrap();
+    assert!(
+        !matching(&rows, &fields).is_empty(),
+        "{fields} in {}",
+        json!(rows)
+    );
+}
+
 /// The rows that have all these fields.
 pub fn matching(rows: &[Value], fields: &Value) -> Vec<Value> {
     let fields = fields.as_object().unwrap();

@@ -85,6 +85,9 @@ fn v2_v3_v4_v5_a_stalled_qp_is_left_alone() {
         rig.await_completions(qp);
         assert_works(&rig, &agent, qp);
         rig.assert_counted("stalls", 1);
+        if rust_core() {
+            crate::madctl::assert_logged(&rig, serde_json::json!({"event": "stall", "qp": qp}));
+        }
         rig.assert_counted("resets", 0);
         assert_eq!(repairs(&rig), [0, 0]);
     };
