@@ -143,7 +143,7 @@ impl OpenFile {
     /// given them something.
     pub(crate) fn with_state<R>(&self, action: impl FnOnce(&mut FileState) -> R) -> Option<R> {
         let mut guard = self.state.lock();
-        let state = guard.as_mut()?;
+        let state = (*guard).as_mut()?;
         let was_empty = !state.mailbox.has_unread();
         let result = action(state);
         let wakes = was_empty && state.mailbox.has_unread();
@@ -245,7 +245,11 @@ impl Operations for UmadFile {
             _memberships: memberships,
         };
         let this = Arc::new(this, GFP_KERNEL_ACCOUNT)?;
-        node.attached.lock().as_mut().ok_or(ENXIO)?.1.insert(entry);
+        (*node.attached.lock())
+            .as_mut()
+            .ok_or(ENXIO)?
+            .1
+            .insert(entry);
         Ok(this)
     }
 

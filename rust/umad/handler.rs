@@ -70,7 +70,7 @@ impl FileHandler {
         let (file, kind) = (&self.file, self.intake.kind);
         loop {
             let mut guard = file.state.lock();
-            let Some(mailbox) = guard.as_mut().map(|state| &mut state.mailbox) else {
+            let Some(mailbox) = (*guard).as_mut().map(|state| &mut state.mailbox) else {
                 return Ok(());
             };
             let has_room = mailbox.bytes(kind) < kind.file_limit();

@@ -47,7 +47,7 @@ impl OpenFile {
     fn next_record(&self, may_block: bool) -> Result<(RecordKey, Record)> {
         let mut state = self.state.lock();
         loop {
-            if let Some(next) = state.as_mut().ok_or(EIO)?.mailbox.take() {
+            if let Some(next) = (*state).as_mut().ok_or(EIO)?.mailbox.take() {
                 return Ok(next);
             } else if !may_block {
                 return Err(EAGAIN);

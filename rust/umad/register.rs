@@ -111,7 +111,7 @@ fn add_agent(file: &Arc<OpenFile>, request: &RegisterExt, long_headers: bool) ->
     // The file cannot have been shut: that takes `registering`.
     let mut state = file.state.lock();
     *mad_proto::sure!(
-        state.as_mut().and_then(|state| state.agents.get_mut(id)),
+        (*state).as_mut().and_then(|state| state.agents.get_mut(id)),
         Err(EPIPE)
     ) = Some(agent);
     Ok(id as u32)

@@ -138,7 +138,7 @@ impl OpenFile {
         let mut has_flushed = false;
         loop {
             let mut state = self.state.lock();
-            let pending = &mut state.as_mut().ok_or(EIO)?.pending;
+            let pending = &mut (*state).as_mut().ok_or(EIO)?.pending;
             if !(must_be_unique && pending.has_duplicate(&write.header, mad)) {
                 return Ok(pending.add(node, record, mad));
             } else if core::mem::replace(&mut has_flushed, true) {

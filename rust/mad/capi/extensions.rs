@@ -4,7 +4,7 @@
 
 use super::exports::{borrow, claim_of, into_raw, module_at, qp_of, SendBuffer};
 use crate::{
-    agent::{events, AgentQp, AgentSpec, Callbacks, Handlers},
+    agent::{events, AgentSpec, Callbacks, Handlers},
     buffer::Packet,
     layer,
     service::post,
@@ -209,11 +209,11 @@ unsafe extern "C" fn count_dropped_recv(
         sys::IB_MAD_DROP_BAD_ADDRESS => Reason::BadAddress,
         _ => Reason::NoMemory,
     };
-    // SAFETY: Receive handlers are given what `Packet::into_raw` returns. This only reads it, and
-    // leaves the caller its reference.
-    let packet =
-        NonNull::new(receive).map(|raw| ManuallyDrop::new(unsafe { Packet::from_raw(raw) }));
-    let subject = packet.map(|packet| packet.subject()).unwrap_or_default();
+    let subject = NonNull::new(receive).map_or_else(Default::default, |raw| {
+        // SAFETY: Receive handlers are given what `Packet::into_raw` returns. This only reads it,
+        // and leaves the caller its reference.
+        ManuallyDrop::new(unsafe { Packet::from_raw(raw) }).subject()
+    });
     agent.qp.count_drop_of(agent.id(), reason, subject);
 }
 
