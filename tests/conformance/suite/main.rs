@@ -23,6 +23,7 @@ mod buffers;
 mod capture;
 mod cgroups;
 mod compat;
+mod cpus;
 mod datagrams;
 mod directed;
 mod drivers;
@@ -31,6 +32,7 @@ mod fairness;
 mod field_cases;
 mod flow_control;
 mod history;
+mod isolation;
 mod keys;
 mod known_faults;
 mod library;
@@ -124,6 +126,7 @@ const GROUPS: &[(&str, Cases)] = &[
 const OURS: &[(&str, Cases)] = &[
     ("cgroups", cgroups::CASES),
     ("fairness", fairness::CASES),
+    ("isolation", isolation::CASES),
     ("keys", keys::CASES),
     ("many_files", many_files::CASES),
     ("random", random::CASES),
@@ -136,6 +139,8 @@ const APART: &[(&str, (&str, Cases))] = &[
     ("injection", ("allocation", allocation::CASES)),
     ("limits", ("tenfold", limits::CASES)),
     ("parallel", ("races", parallel::CASES)),
+    ("parallel", ("cpus", cpus::CASES)),
+    ("tickless", ("cpus", cpus::tickless::CASES)),
     ("storms", ("field_cases", storms::CASES)),
 ];
 

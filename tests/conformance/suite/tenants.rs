@@ -41,6 +41,11 @@ impl Cgroup {
         fs::write(self.0.join("memory.max"), format!("{kib}K")).unwrap();
     }
 
+    /// Beyond this, its processes are made to sleep when they allocate.
+    pub fn throttle_at(&self, kib: u64) {
+        fs::write(self.0.join("memory.high"), format!("{kib}K")).unwrap();
+    }
+
     pub fn kib(&self) -> u64 {
         text(self.0.join("memory.current")).parse::<u64>().unwrap() >> 10
     }

@@ -16,7 +16,7 @@ use system::{cases, cases::Case, Cards, Cluster};
 use tavor::{Card, Feature, Model, Topology};
 
 /// The longest come first, so that both lanes end at about the same time.
-const DEFAULT: [&str; 12] = [
+const DEFAULT: [&str; 13] = [
     "conformance",
     "events",
     "notices",
@@ -28,6 +28,7 @@ const DEFAULT: [&str; 12] = [
     "large",
     "models",
     "drivers",
+    "tickless",
     "parallel",
 ];
 
@@ -108,6 +109,12 @@ fn run_group(runner: &mut Runner, Group { name, kind, cards }: &Group, stack: St
         "limits" | "injection" | "parallel" if stack != Stack::Rust => {}
         "parallel" => run_guest_binary(runner, group, CONFORMANCE, || {
             Config::new(group)?.boot_parallel(LOAD_TEST_MODULES)
+        }),
+        "tickless" => run_guest_binary(runner, group, CONFORMANCE, || {
+            let mut config = Config::new(group)?;
+            config.cpus = 2;
+            config.kernel_args.push("nohz_full=1".into());
+            config.boot()
         }),
         "storms" | "limits" | "injection" => run_guest_binary(runner, group, CONFORMANCE, steady),
         "connections" => runner.group(group, steady, cases::CONNECTIONS),
