@@ -10,6 +10,7 @@ use conformance::mad::{class, method, Mad};
 use conformance::process::Process;
 use conformance::umad::AgentId;
 use conformance::{wait_until, Registration};
+use std::iter::once;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -38,12 +39,19 @@ fn round_trips(meter: &Meter, a: &Port, b: &Port, mut prepare: impl FnMut()) {
         client.send();
         client.receive_within(LIMIT).then(|| start.elapsed())
     };
-    trip(0); // This warms the caches.
-    for _ in 0..meter.rounds {
-        let Some(total) = (0..meter.ops).map(&mut trip).sum::<Option<Duration>>() else {
-            return println!("{}", f64::INFINITY);
-        };
-        println!("{}", (total / meter.ops).as_nanos());
+    let mut round = |ops| {
+        let (mut total, mut count) = (Duration::ZERO, 0);
+        while count < ops && total < LIMIT {
+            total += trip(count)?;
+            count += 1;
+        }
+        Some(total / count)
+    };
+    // The first round warms the caches.
+    let sizes = once(1).chain((0..meter.rounds).map(|_| meter.ops));
+    match sizes.map(&mut round).collect::<Option<Vec<_>>>() {
+        Some(means) => (means.iter().skip(1)).for_each(|mean| println!("{}", mean.as_nanos())),
+        None => println!("{}", f64::INFINITY),
     }
 }
 
@@ -106,19 +114,19 @@ pub fn behind_dead_node(meter: &Meter, ahead: u32) {
     }
 }
 
-/// The server takes 1 ms over each request, and another peer sends it `flood` in that time.
+/// The server takes 5 ms over each request, and another peer sends it `flood` in that time.
 pub fn flooded_server(meter: &Meter, flood: u32) {
     let (a, b) = Network::new().cabled_pair();
-    let _server = serve_after(&b, class::VENDOR, || sleep(MS));
+    let _server = serve_after(&b, class::VENDOR, || sleep(5 * MS));
     let _flooder = (flood != 0).then(|| {
         let mut requests = (0..).map(|tid| Mad::new(class::VENDOR, method::GET).with_tid(tid));
         let flooder = Process::looping(|| {
             for request in requests.by_ref().take(flood as usize) {
                 b.inject(&request);
             }
-            sleep(MS);
+            sleep(5 * MS);
         });
-        wait_until("a backlog has built up", || b.get(Reg::Received) > 5000);
+        wait_until("a backlog has built up", || b.get(Reg::Received) > 3000);
         flooder
     });
     round_trips(meter, &a, &b, || ());

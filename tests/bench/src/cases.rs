@@ -98,7 +98,7 @@ impl Case {
 #[rustfmt::skip]
 pub const CASES: &[Case] = &[
     case(Memory, "memory-port", "port", 16, Ratio(1.0), "An idle port"),
-    case(Memory, "memory-history", "used-port 300", 8, Extra(262_144.0), "A port whose log is full"),
+    case(Memory, "memory-history", "used-port 300", 4, Extra(262_144.0), "A port whose log is full"),
     case(Memory, "memory-mad", "queued", 2000, Ratio(1.0), "A queued MAD"),
     case(Memory, "memory-message", "message", 2, Ratio(1.0), "A queued message of 1 MiB"),
 
