@@ -30,7 +30,8 @@ static int call_locked(struct call *call)
 	WRITE_ONCE(call->agent->caller, current);
 	result = call->fn(call);
 	WRITE_ONCE(call->agent->caller, NULL);
-	WARN(!irqs_disabled(), "the MAD layer turned interrupts on\n");
+	/* With PREEMPT_RT, the lock has left them on. */
+	WARN(!IS_ENABLED(CONFIG_PREEMPT_RT) && !irqs_disabled(), "the MAD layer turned interrupts on\n");
 	return result;
 }
 
