@@ -162,7 +162,8 @@ impl Config {
         let root = self.root.display();
         let share = "security_model=none,multidevs=remap";
         let mut words = self.kernel_args.clone();
-        words.extend(self.bounce_buffers.then(|| "swiotlb=force".into()));
+        // 128 MiB of them. Left to itself, arm64 gives a small machine only 1 MiB.
+        words.extend(self.bounce_buffers.then(|| "swiotlb=65536,force".into()));
         let append = format!(
             "console={} loglevel=5 panic=-1 oops=panic no_timer_check printk.devkmsg=on \
              sysrq_always_enabled {}",
