@@ -294,6 +294,11 @@ impl Guest {
         self.console.check()
     }
 
+    /// Whether all its streaming DMA goes through bounce buffers.
+    pub fn has_bounce_buffers(&self) -> bool {
+        self.has_bounce_buffers
+    }
+
     /// In a guest with bounce buffers, fails unless an HCA is using some. Virtio devices use none.
     pub fn check_bouncing(&mut self) -> Result<()> {
         if self.has_bounce_buffers {

@@ -280,10 +280,13 @@ fn srp_target(c: &mut Cluster) -> Result<Shown<checks::Srp>> {
 
 fn srp_disk(c: &mut Cluster, srp: checks::Srp) -> Result<Shown> {
     let disk = srp.log_in(c)?;
-    let sums = srp.write_and_read(c, &disk)?;
+    let (text, kept) = match srp.why_no_data(c) {
+        Some(reason) => (reason.into(), ""),
+        None => (srp.write_and_read(c, &disk)?, " kept its data,"),
+    };
     srp.finish(c, &disk)?;
-    let fact = format!("{disk} appeared after a CM login, kept its data, and went at logout");
-    checked(sums, fact)
+    let fact = format!("{disk} appeared after a CM login,{kept} and went at logout");
+    checked(text, fact)
 }
 
 fn inspect(c: &mut Cluster) -> Result<Shown> {

@@ -13,7 +13,10 @@ pub fn use_disk(c: &mut Cluster, target: usize) -> Result<()> {
     let srp = Srp::serve(c, target)?;
     srp.discover(c)?;
     let disk = srp.log_in(c)?;
-    srp.write_and_read(c, &disk)?;
+    match srp.why_no_data(c) {
+        Some(reason) => println!("{reason}"),
+        None => _ = srp.write_and_read(c, &disk)?,
+    }
     srp.finish(c, &disk)
 }
 

@@ -150,6 +150,13 @@ impl Srp {
         Ok(disk.trim().into())
     }
 
+    /// Why the disk cannot be used, if it cannot. Stock `ib_srpt` maps a reply's pages before they
+    /// are filled, and never syncs them.
+    pub fn why_no_data(&self, c: &mut Cluster) -> Option<&'static str> {
+        let reason = "Left out: the disk's data. Stock ib_srpt sends zeros through bounce buffers.";
+        c.on(self.target).has_bounce_buffers().then_some(reason)
+    }
+
     /// Fills the disk with random data and reads it back, past the page cache. Returns the two checksum lines.
     pub fn write_and_read(&self, c: &mut Cluster, disk: &str) -> Result<String> {
         let before = c.emu.counts(self.target)?.rc_bytes;
