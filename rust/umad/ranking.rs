@@ -26,11 +26,13 @@ pub(crate) fn rank_of(bytes: usize) -> usize {
             .wrapping_shr(4)
 }
 
+/// The files whose rank is not 0, by rank and then by address.
+type RankedFiles = RBTree<(usize, usize), Arc<OpenFile>>;
+
 #[pin_data]
 pub(crate) struct Ranking {
-    /// The files whose rank is not 0, by rank and then by address.
     #[pin]
-    files: SpinLock<PerKind<RBTree<(usize, usize), Arc<OpenFile>>>>,
+    files: SpinLock<PerKind<RankedFiles>>,
 }
 
 impl Ranking {
