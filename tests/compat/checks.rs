@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One check for each item, written against the newest kernel crate.
+//! One check for each item, written against the newest kernel crate, and named like its probe.
 
 use kernel::{
     alloc::{AllocError, VVec},
@@ -11,19 +11,23 @@ use kernel::{
     prelude::*,
     str::CString,
     sync::{
+        aref::ARef,
         atomic::{Acquire, Atomic, AtomicFlag, Full, Relaxed, Release},
-        new_spinlock_irq,
+        new_mutex, new_spinlock_irq,
         poll::{PollCondVarBox, PollTable},
-        Arc, Completion, Refcount, SetOnce,
+        Arc, Completion, MutexGuard, Refcount, SetOnce,
     },
     task::Task,
-    time::{delay::fsleep, Delta},
+    time::{delay, Delta},
     types::Opaque,
+    uaccess::UserSlice,
 };
 
 #[allow(improper_ctypes)]
 unsafe extern "C" {
     safe fn test_interrupts_are_off() -> bool;
+    safe fn test_irq_work_size() -> usize;
+    safe fn test_references(device: &Device) -> u32;
     safe fn test_poll_table() -> *mut bindings::poll_table;
     safe fn test_poll_events() -> u32;
 }
@@ -66,36 +70,33 @@ macro_rules! check {
     }};
 }
 
-/// Runs a check. Some give a number, for the caller to judge.
-pub(crate) fn run(name: &[u8], open: &File, device: &Device) -> Result<u64, Failure> {
+/// Runs a check. Some give a number, for the caller to judge. `user` is where the name came from.
+pub(crate) fn run(
+    name: &[u8],
+    open: &File,
+    device: &Device,
+    user: UserPtr,
+) -> Result<u64, Failure> {
+    macro_rules! named {
+        ($($check:ident($($argument:ident)?))*) => {$(
+            if name == stringify!($check).as_bytes() {
+                return $check($($argument)?).map(|()| 0);
+            }
+        )*};
+    }
+    named! {
+        arc_as_ptr() aref(device) atomic() bitmap() box_into_pin() box_zeroed() cdev() completion()
+        container_of() core_cstr() delta() device_from_raw(device) device_print(device)
+        dma_direction() errnos() file(open) fmt() fsleep() global_lock() irq_work()
+        module_metadata() mutex_guard() opaque() poll(open) poll_box(open) prelude_basics()
+        printk() refcount() set_once() spinlock_irq() task_raw() transmute() user_ptr(user)
+        vec_drain() vec_methods() vec_zeroed() vmalloc() zerocopy()
+    }
     match name {
-        b"arc" => arc(),
-        b"atomics" => atomics(),
-        b"bitmap" => bitmap(),
-        b"boxes" => boxes(),
-        b"completion" => completion(),
-        b"constants" => constants(),
-        b"container_of" => container_of(),
-        b"delta" => delta(),
-        b"file" => file(open),
-        b"global_lock" => global_lock(),
-        b"module" => module(),
-        b"opaque" => opaque(),
-        b"poll" => poll(open),
-        b"printing" => printing(device),
-        b"real_time" => return Ok(real_time() as u64),
-        b"refcount" => refcount(),
-        b"set_once" => set_once(),
-        b"spinlock_irq" => spinlock_irq(),
-        b"strings" => strings(),
-        b"task" => return task(),
-        b"vec_drain" => vec_drain(),
-        b"vec_edits" => vec_edits(),
-        b"vec_zeroed" => vec_zeroed(),
-        b"vmalloc" => vmalloc(),
+        b"ktime_get_real" => Ok(real_time() as u64),
+        b"task_tgid" => Ok(current!().tgid() as u64),
         _ => Err(ENOENT.into()),
     }
-    .map(|()| 0)
 }
 
 /// Counts its drops.
@@ -122,7 +123,7 @@ fn real_time() -> i64 {
     unsafe { bindings::ktime_get_real() }
 }
 
-fn arc() -> Outcome {
+fn arc_as_ptr() -> Outcome {
     let drops = Atomic::new(0);
     let shared = Arc::new(Counted(1, &drops), GFP_KERNEL)?;
     check!(
@@ -134,7 +135,16 @@ fn arc() -> Outcome {
     Ok(())
 }
 
-fn atomics() -> Outcome {
+fn aref(device: &Device) -> Outcome {
+    let before = test_references(device);
+    let held: ARef<Device> = device.into();
+    check!(test_references(device) == before + 1);
+    drop(held);
+    check!(test_references(device) == before);
+    Ok(())
+}
+
+fn atomic() -> Outcome {
     let number = Atomic::new(u32::MAX);
     check!(
         number.fetch_add(2, Full) == u32::MAX,
@@ -175,14 +185,27 @@ fn bitmap() -> Outcome {
     Ok(())
 }
 
-fn boxes() -> Outcome {
+fn box_into_pin() -> Outcome {
+    let bytes = KBox::new([7u8; 200], GFP_KERNEL)?;
+    let address = bytes.as_ptr();
+    check!(KBox::into_pin(bytes).as_ptr() == address);
+    Ok(())
+}
+
+fn box_zeroed() -> Outcome {
     drop(KBox::new([0xffu8; 200], GFP_KERNEL)?);
-    let zeros = KBox::<[u8; 200]>::zeroed(GFP_KERNEL)?;
-    let address = zeros.as_ptr();
-    check!(
-        *zeros == [0; 200],
-        KBox::into_pin(zeros).as_ptr() == address
-    );
+    check!(*KBox::<[u8; 200]>::zeroed(GFP_KERNEL)? == [0; 200]);
+    Ok(())
+}
+
+/// C and Rust agree on where the fields are.
+fn cdev() -> Outcome {
+    let operations = pin_init::zeroed::<bindings::file_operations>();
+    let mut node = KBox::<bindings::cdev>::zeroed(GFP_KERNEL)?;
+    node.count = 1;
+    // SAFETY: Both are valid. The node is never added, so it needs no release.
+    unsafe { bindings::cdev_init(&raw mut *node, &raw const operations) };
+    check!(node.ops == &raw const operations, node.count == 0);
     Ok(())
 }
 
@@ -191,25 +214,13 @@ fn completion() -> Outcome {
     let flag = Arc::new(AtomicFlag::new(false), GFP_KERNEL)?;
     let theirs = (event.clone(), flag.clone());
     kernel::workqueue::system_long().try_spawn(GFP_KERNEL, move || {
-        fsleep(Delta::from_millis(10));
+        delay::fsleep(Delta::from_millis(10));
         theirs.1.store(true, Relaxed);
         theirs.0.complete_all();
     })?;
     event.wait_for_completion();
     event.wait_for_completion();
     check!(flag.load(Relaxed));
-    Ok(())
-}
-
-fn constants() -> Outcome {
-    check!(
-        EOPNOTSUPP.to_errno() == -95,
-        ETIMEDOUT == Error::from_errno(-110)
-    );
-    check!(
-        bindings::dma_data_direction::DMA_FROM_DEVICE.0 == 2,
-        bindings::POLLRDNORM == 0x40
-    );
     Ok(())
 }
 
@@ -228,8 +239,58 @@ fn delta() -> Outcome {
         Delta::from_micros(1999).as_millis() == 1
     );
     check!(Delta::from_secs(i64::MAX).as_nanos() == i64::MAX);
+    Ok(())
+}
+
+fn device_from_raw(device: &Device) -> Outcome {
+    let raw = core::ptr::from_ref(device).cast_mut().cast();
+    // SAFETY: `Device` is a transparent `struct device`.
+    let same: &Device = unsafe { Device::from_raw(raw) };
+    check!(core::ptr::eq(same, device));
+    Ok(())
+}
+
+/// The caller reads the kernel's log, as it does for `printk`.
+fn device_print(device: &Device) -> Outcome {
+    dev_notice!(device, "100%s of {}\n", 42);
+    Ok(())
+}
+
+fn dma_direction() -> Outcome {
+    use bindings::dma_data_direction as Way;
+    check!(
+        [
+            Way::DMA_BIDIRECTIONAL.0,
+            Way::DMA_TO_DEVICE.0,
+            Way::DMA_FROM_DEVICE.0
+        ] == [0, 1, 2]
+    );
+    Ok(())
+}
+
+fn errnos() -> Outcome {
+    check!(
+        EOPNOTSUPP.to_errno() == -95,
+        ETIMEDOUT == Error::from_errno(-110)
+    );
+    Ok(())
+}
+
+fn fmt() -> Outcome {
+    use kernel::fmt::{Display, Formatter, Result};
+    struct Lid(u16);
+    impl Display for Lid {
+        fn fmt(&self, out: &mut Formatter<'_>) -> Result {
+            write!(out, "{:#06x}", self.0)
+        }
+    }
+    check!(&*CString::try_from_fmt(fmt!("{}", Lid(42)))? == c"0x002a");
+    Ok(())
+}
+
+fn fsleep() -> Outcome {
     let start = real_time();
-    fsleep(Delta::from_millis(5));
+    delay::fsleep(Delta::from_millis(5));
     check!(real_time() - start >= 5_000_000);
     Ok(())
 }
@@ -252,10 +313,24 @@ fn global_lock() -> Outcome {
     Ok(())
 }
 
-fn module() -> Outcome {
+fn irq_work() -> Outcome {
+    check!(size_of::<bindings::irq_work>() == test_irq_work_size());
+    Ok(())
+}
+
+fn module_metadata() -> Outcome {
     // SAFETY: This module is loaded, and its name does not change.
     let name = unsafe { (*kernel::own_module().as_ptr()).name };
     check!(name.starts_with(b"ib_mad_compat\0"));
+    Ok(())
+}
+
+fn mutex_guard() -> Outcome {
+    let mutex = KBox::pin_init(new_mutex!(1), GFP_KERNEL)?;
+    let mut guard: MutexGuard<'_, u32> = mutex.lock();
+    *guard += 1;
+    drop(guard);
+    check!(*mutex.lock() == 2);
     Ok(())
 }
 
@@ -271,31 +346,41 @@ fn opaque() -> Outcome {
     Ok(())
 }
 
-fn poll(open: &File) -> Outcome {
-    const POLLFREE: u32 = 0x4000;
+/// A condition variable with a poller on it.
+fn polled(open: &File) -> Result<PollCondVarBox> {
     let condition = PollCondVarBox::new(c"test", kernel::static_lock_class!())?;
     // SAFETY: The table is static.
     unsafe { PollTable::from_raw(test_poll_table()) }.register_wait(open, &condition);
-    let before = test_poll_events();
+    Ok(condition)
+}
+
+fn poll(open: &File) -> Outcome {
+    let condition = polled(open)?;
+    check!(test_poll_events() == 0, bindings::POLLRDNORM == 0x40);
     condition.notify_all();
-    let notified = test_poll_events();
-    drop(condition);
+    check!(test_poll_events() == 1);
+    Ok(())
+}
+
+fn poll_box(open: &File) -> Outcome {
+    const POLLFREE: u32 = 0x4000;
+    drop(polled(open)?);
+    check!(test_poll_events() & POLLFREE != 0);
+    Ok(())
+}
+
+fn prelude_basics() -> Outcome {
     check!(
-        before == 0,
-        notified == 1,
-        test_poll_events() & POLLFREE != 0
+        size_of::<c_int>() == 4,
+        size_of::<c_ulong>() == 8,
+        c_char::MIN == 0
     );
     Ok(())
 }
 
-fn printing(device: &Device) -> Outcome {
-    let raw = core::ptr::from_ref(device).cast_mut().cast();
-    // SAFETY: `Device` is a transparent `struct device`.
-    let same: &Device = unsafe { Device::from_raw(raw) };
+fn printk() -> Outcome {
     pr_info!("100%s of {:#x}\n", 42);
-    dev_notice!(same, "100%s of {}\n", 42);
     pr_info!("{:600}\n", "longer than the buffer");
-    check!(core::ptr::eq(same, device));
     Ok(())
 }
 
@@ -330,7 +415,7 @@ fn spinlock_irq() -> Outcome {
     Ok(())
 }
 
-fn strings() -> Outcome {
+fn core_cstr() -> Outcome {
     let text = CString::try_from_fmt(fmt!("umad{}", 3))?;
     check!(
         &*text == c"umad3",
@@ -340,9 +425,34 @@ fn strings() -> Outcome {
     Ok(())
 }
 
-fn task() -> Result<u64, Failure> {
+fn task_raw() -> Outcome {
     check!(Task::current_raw() == current!().as_ptr());
-    Ok(current!().tgid() as u64)
+    Ok(())
+}
+
+/// These are the traits that the kernel's copies ask for, so a copy gets as far as the address.
+fn transmute() -> Outcome {
+    use kernel::transmute::{AsBytes, FromBytes};
+    fn copy<T: AsBytes + FromBytes>(value: T) -> [Option<Error>; 2] {
+        let nowhere = UserSlice::new(UserPtr::from_addr(0), size_of::<T>());
+        let (mut reader, mut writer) = nowhere.reader_writer();
+        [reader.read::<T>().err(), writer.write(&value).err()]
+    }
+    check!(copy([1u32; 3]) == [Some(EFAULT); 2]);
+    Ok(())
+}
+
+fn user_ptr(name: UserPtr) -> Outcome {
+    let tail = UserPtr::from_ptr(name.as_mut_ptr()).wrapping_byte_add(5);
+    check!(tail.as_const_ptr() == name.as_const_ptr().wrapping_byte_add(5));
+    let (mut reader, mut writer) = UserSlice::new(tail, 3).reader_writer();
+    check!(reader.clone_reader().read::<[u8; 3]>()? == *b"ptr");
+    writer.write_slice(b"abc")?;
+    check!(
+        reader.read::<[u8; 3]>()? == *b"abc",
+        reader.read::<u8>().is_err()
+    );
+    Ok(())
 }
 
 /// The worker refills its batch without allocating, so the capacity must stay.
@@ -361,7 +471,7 @@ fn vec_drain() -> Outcome {
     Ok(())
 }
 
-fn vec_edits() -> Outcome {
+fn vec_methods() -> Outcome {
     let drops = Atomic::new(0);
     let mut all = numbered(8, &drops)?;
     check!(
@@ -403,5 +513,18 @@ fn vmalloc() -> Outcome {
     let mut numbers = VVec::new();
     (0..10_000u32).try_for_each(|number| numbers.push(number, GFP_KERNEL))?;
     check!(numbers.iter().copied().eq(0..10_000));
+    Ok(())
+}
+
+fn zerocopy() -> Outcome {
+    #[derive(FromBytes, IntoBytes)]
+    #[repr(C)]
+    struct Pair(u16, u16);
+    let mut pair = Pair(0, 0);
+    pair.as_mut_bytes().copy_from_slice(&[1, 0, 0, 1]);
+    check!(
+        (pair.0, pair.1) == (1, 256),
+        Pair::read_from_bytes(&[0; 3]).is_err()
+    );
     Ok(())
 }

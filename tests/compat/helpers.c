@@ -1,8 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
-/* What the checks observe from C: the state of interrupts, and a poller like epoll. */
+/* What the checks observe from C: the state of interrupts, a size, a count, and a poller like epoll. */
+#include <linux/device.h>
+#include <linux/irq_work.h>
 #include <linux/poll.h>
 
 bool test_interrupts_are_off(void);
+size_t test_irq_work_size(void);
+u32 test_references(const struct device *device);
 poll_table *test_poll_table(void);
 u32 test_poll_events(void);
 
@@ -12,6 +16,16 @@ static u32 events;
 bool test_interrupts_are_off(void)
 {
 	return irqs_disabled();
+}
+
+size_t test_irq_work_size(void)
+{
+	return sizeof(struct irq_work);
+}
+
+u32 test_references(const struct device *device)
+{
+	return kref_read(&device->kobj.kref);
 }
 
 static int woken(struct wait_queue_entry *entry, unsigned int mode, int sync, void *key)

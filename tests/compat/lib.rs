@@ -53,7 +53,7 @@ impl MiscDevice for Tester {
             .reader()
             .read_slice(&mut name)?;
         let name = CStr::from_bytes_until_nul(&name).map_err(|_| EINVAL)?;
-        match checks::run(name.to_bytes(), file, &this.0) {
+        match checks::run(name.to_bytes(), file, &this.0, address) {
             Ok(answer) => {
                 let mut writer = UserSlice::new(address.wrapping_byte_add(8), 8).writer();
                 writer.write(&answer).map(|()| 0)
