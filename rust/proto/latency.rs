@@ -132,22 +132,21 @@ impl<H: Heap> Latencies<H> {
             }
         };
         let is_same = |slow: &Slow| slow.record.subject.has_peer_and_class_of(&record.subject);
-        let lightest = self
-            .slowest
-            .iter()
-            .enumerate()
-            .min_by_key(|(_, slow)| weight(slow));
-        let at = self
-            .slowest
-            .iter()
-            .position(is_same)
-            .or(lightest.map(|(at, _)| at));
+        let own = self.slowest.iter().position(is_same);
+        let lightest = || {
+            (0..)
+                .zip(self.slowest.iter())
+                .min_by_key(|(_, slow)| weight(slow))
+        };
+        let at = own.or_else(|| Some(lightest()?.0));
         if let Some(slow) = at.and_then(|at| self.slowest.get_mut(at)) {
             if record.micros > weight(slow) {
                 *slow = Slow {
                     record: *record,
                     until: now.saturating_add(SLOW_LIFE),
                 };
+            } else if now < self.floor.1 {
+                return;
             }
         }
         let least = self.slowest.iter().map(weight).min().unwrap_or(0);
