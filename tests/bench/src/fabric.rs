@@ -6,7 +6,7 @@ use crate::{cases::Case, machine};
 use harness::{bail, wait_for, Context, Guest, Result, Stack};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{thread, time::Duration};
-use system::{Cards, Cluster};
+use testbed::{Cards, Cluster};
 
 const ROUNDS: u32 = 3;
 const PERFORMANCE: u8 = 0x04;

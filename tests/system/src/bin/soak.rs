@@ -9,8 +9,9 @@ use std::{
     env,
     time::{Duration, Instant},
 };
-use system::{cases, checks, Cards, Cluster};
+use system::cases;
 use tavor::{Action, Fault, Filter, Topology};
+use testbed::{checks, Cards, Cluster};
 
 /// How much the kernel may grow between the end of the first round and that of the last.
 const MAX_GROWTH_KIB: i64 = 8 << 10;

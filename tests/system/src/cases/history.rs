@@ -2,7 +2,10 @@
 
 //! `madctl`'s log, metrics and limits, beside OpenSM and Prometheus.
 
-use crate::{checks::MADCTL, Cluster};
+use crate::{
+    checks::{explain_a_timeout, MADCTL},
+    Cluster,
+};
 use harness::{ensure, wait_for, Context, Result};
 use std::{
     fs,
@@ -12,21 +15,6 @@ use std::{
 };
 
 const MONITORING: &str = "packaging/monitoring";
-
-/// Has `smpquery` time out, and gives the lines of the log that tell of it.
-pub fn explain_a_timeout(c: &mut Cluster) -> Result<String> {
-    let script = format!(
-        "(! smpquery -C {} -t 100 nodeinfo 4242 2>&1) | grep 'node info query failed' >/dev/null
-        {MADCTL} log --since 10m | grep 'lid 4242 '",
-        c.device(1)
-    );
-    let lines = c.on(1).sh(&script)?;
-    ensure!(
-        lines.contains("event timeout") && lines.contains("attr NodeInfo"),
-        "{lines}"
-    );
-    Ok(lines)
-}
 
 pub fn the_log_names_the_peer_and_the_program(c: &mut Cluster) -> Result<()> {
     let lines = explain_a_timeout(c)?;

@@ -27,7 +27,6 @@ use harness::{Guest, Result};
 
 pub use events::{a_pulled_cable_is_routed_around, the_driver_and_the_stack_reload};
 pub use faults::test_bed;
-pub use history::explain_a_timeout;
 pub use notices::with_partition_file;
 pub use srp::use_disk;
 pub use tables::large_fabric;

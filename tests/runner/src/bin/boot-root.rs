@@ -5,8 +5,8 @@
 
 use harness::{bail, ensure, Config, Result, Stack};
 use std::{env, time::Duration};
-use system::Cards;
 use tavor::{Emulator, Topology};
+use testbed::Cards;
 
 const LIMIT: Duration = Duration::from_secs(30 * 60);
 

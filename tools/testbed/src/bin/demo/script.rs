@@ -2,7 +2,6 @@
 
 //! `make run`: a user's script, in a guest with the subnet up.
 
-use crate::{checks::Capture, Cards, Cluster};
 use harness::{bail, ensure, Config, Context, Fixture, Result, Stack, PATIENCE};
 use std::{
     env,
@@ -14,6 +13,7 @@ use std::{
     time::{Duration, Instant},
 };
 use tavor::Topology;
+use testbed::{checks::Capture, Cards, Cluster};
 
 /// How often the script's output is passed on.
 const POLL: Duration = Duration::from_millis(100);

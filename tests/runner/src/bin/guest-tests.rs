@@ -12,8 +12,9 @@ use std::{
     sync::atomic::{AtomicUsize, Ordering},
     thread,
 };
-use system::{cases, cases::Case, Cards, Cluster};
+use system::{cases, cases::Case};
 use tavor::{Card, Feature, Model, Topology};
+use testbed::{Cards, Cluster};
 
 /// The longest come first, so that both lanes end at about the same time.
 const DEFAULT: [&str; 13] = [

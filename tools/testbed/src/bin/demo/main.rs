@@ -2,10 +2,14 @@
 
 //! `make demo`, `make shell` and `make run`.
 
+mod script;
+mod steps;
+
 use harness::{bail, ensure, Context, Result, Stack};
+use script::Script;
 use std::{env, fs, process::ExitCode};
-use system::{demo, script::Script, Cards};
 use tavor::Topology;
+use testbed::Cards;
 
 fn topology() -> Result<Topology> {
     let Some(file) = env::var_os("TOPOLOGY").filter(|file| !file.is_empty()) else {
@@ -36,8 +40,8 @@ fn run() -> Result<u8> {
         "TOPOLOGY holds separate subnets, and the demo checks the whole of one: use \"make shell\" or \"make run\""
     );
     match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        [] => demo::run(cards, &topology)?,
-        ["--shell"] => demo::shell(cards, &topology)?,
+        [] => steps::run(cards, &topology)?,
+        ["--shell"] => steps::shell(cards, &topology)?,
         ["--run"] => return Script::from_env()?.run(cards, &topology),
         ["--check", "--run"] => drop(Script::from_env()?),
         ["--check"] | ["--check", "--shell"] => {}

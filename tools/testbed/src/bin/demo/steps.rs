@@ -2,10 +2,6 @@
 
 //! The steps of `make demo` and `make shell`.
 
-use crate::{
-    checks::{self, Capture, MADCTL},
-    Cards, Cluster,
-};
 use harness::{ensure, Config, Fixture, Result};
 use std::{
     io::{stdout, Write},
@@ -14,6 +10,10 @@ use std::{
     time::{Duration, Instant},
 };
 use tavor::{Record, Topology};
+use testbed::{
+    checks::{self, Capture, MADCTL},
+    Cards, Cluster,
+};
 
 /// Runs every step, and stops at the first that fails.
 pub fn run(cards: Cards, topology: &Topology) -> Result<()> {
@@ -56,7 +56,7 @@ pub fn run(cards: Cards, topology: &Topology) -> Result<()> {
     })?;
     if has_madctl {
         step("A query fails, and madctl log says why", || {
-            let lines = crate::cases::explain_a_timeout(c)?;
+            let lines = checks::explain_a_timeout(c)?;
             let text = format!("$ smpquery nodeinfo 4242\n$ madctl log\n{lines}");
             checked(text, "the log names the peer that did not answer".into())
         })?;

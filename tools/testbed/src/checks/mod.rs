@@ -3,6 +3,7 @@
 //! Checks that the demo and the tests share. Each runs a tool, and compares its output with the fabric.
 
 mod capture;
+mod log;
 mod notices;
 mod srp;
 mod tables;
@@ -10,6 +11,7 @@ mod tools;
 mod traps;
 
 pub use capture::{dissect, Capture, MADCTL};
+pub use log::explain_a_timeout;
 pub use notices::{bystander, has_extensions, leave_and_return, Printer, SUBSCRIBER};
 pub use srp::{wait_for_represses, Srp};
 pub use tables::{forwarding_records, link_records, node_records, port_records, Table};
@@ -62,11 +64,7 @@ fn links(fabric: &Snapshot) -> Vec<[End; 2]> {
 }
 
 /// Fails unless a tool reported the same items as the fabric has, in any order. Returns how many.
-pub(crate) fn same<T: Ord + Debug>(
-    what: &str,
-    mut reported: Vec<T>,
-    mut actual: Vec<T>,
-) -> Result<usize> {
+pub fn same<T: Ord + Debug>(what: &str, mut reported: Vec<T>, mut actual: Vec<T>) -> Result<usize> {
     reported.sort();
     actual.sort();
     let at = reported
