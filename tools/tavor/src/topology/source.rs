@@ -49,7 +49,9 @@ pub fn for_each_line(
         let (used, at_end) = (end.map_or(chunk.len(), |end| end + 1), chunk.is_empty());
         if end.is_some() || at_end {
             if !line.is_empty() {
-                take(number, &without_escapes(&String::from_utf8_lossy(&line)))?;
+                // ibnetdiscover prints only ASCII, so a no-break space is one that a mail or a web page has put there.
+                let text = String::from_utf8_lossy(&line).replace('\u{a0}', " ");
+                take(number, &without_escapes(&text))?;
             }
             if at_end {
                 return Ok(Some(number));
