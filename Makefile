@@ -38,6 +38,8 @@ shell: ## Give a prompt in that guest, with the subnet up
 run-variables := SCRIPT SHARE OUT PACKAGES TIMEOUT SM CAPTURE PWD
 unexport $(filter-out PWD,$(run-variables))
 $(foreach name,$(run-variables),$(eval run: export RUN_$(name) := $$(value $(name))))
+unexport HCAS REPLACE
+$(foreach name,HCAS REPLACE,$(eval demo shell run: export RUN_$(name) := $$(value $(name))))
 
 run: ## Run SCRIPT with bash in that guest, and fail if it does
 	@scripts/in-env scripts/demo --run
@@ -107,6 +109,8 @@ help: ## List the commands and their variables
 	@echo '  FLAVOUR=NAME   the same: rt for PREEMPT_RT, or 16k for arm64 with 16 KiB pages'
 	@echo '  SCRIPT=FILE    run: the script; see Documentation/testbed/jobs.md for SHARE, OUT, PACKAGES and more'
 	@echo '  HCA=MODEL      demo, shell, run, soak: tavor (the default), mlx5 or mlx4; test: only that one'
+	@echo '  HCAS=N         demo, shell, run: emulate this many HCAs, up to 8'
+	@echo '  REPLACE=NAMES  demo, shell, run: the CAs that they replace, with commas between them'
 	@echo '  STACK=NAME     demo, shell, run, test: rust (the default), c, rust-core or rust-umad'
 	@echo '  TOPOLOGY=FILE  demo, shell, run: emulate the fabric in this ibnetdiscover output'
 	@echo '  TESTS=WORDS    test and test-*: run the tests whose names contain one of the words'

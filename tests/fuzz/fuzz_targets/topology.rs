@@ -10,9 +10,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Ok(topology) = Topology::parse(&String::from_utf8_lossy(bytes)) {
         let again = Topology::parse(&topology.to_string()).expect("its own output");
         assert_eq!(again.link_count(), topology.link_count());
-        assert_eq!(
-            again.tavors().map(|(guid, _)| guid),
-            topology.tavors().map(|(guid, _)| guid)
-        );
+        let guids = |topology: &Topology| Vec::from_iter(topology.replaced().iter().map(|ca| ca.0));
+        assert_eq!(guids(&again), guids(&topology));
     }
 });

@@ -5,7 +5,7 @@
 use crate::machine::{Machine, Shared};
 use crate::{
     control, vfio, Card, Counts, Error, Fault, Injection, PortId, Record, Result, Snapshot,
-    Topology, Trap, HCAS,
+    Topology, Trap,
 };
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -65,9 +65,9 @@ impl Drop for Services {
     }
 }
 
-/// Two HCAs and their fabric, running on threads of their own.
+/// HCAs and their fabric, running on threads of their own.
 ///
-/// Drop it after QEMU has gone. Methods that take an `hca` and return no [`Result`] panic unless it is below [`HCAS`].
+/// Drop it after QEMU has gone. Methods that take an `hca` and return no [`Result`] panic unless it is below [`Emulator::hcas`].
 pub struct Emulator {
     shared: Arc<Shared>,
     dir: PathBuf,
@@ -76,7 +76,7 @@ pub struct Emulator {
 }
 
 impl Emulator {
-    /// Powers the fabric on, and listens on `hca0.sock`, `hca1.sock` and `control.sock` in `dir`.
+    /// Powers the fabric on, and listens on `control.sock`, `hca0.sock`, `hca1.sock` and so on in `dir`.
     pub fn start(topology: &Topology, dir: &Path) -> Result<Self> {
         fs::create_dir_all(dir).map_err(|error| Error::at_path(dir, error))?;
         let emulator = Self {
@@ -91,7 +91,7 @@ impl Emulator {
             Arc::new(emulator.handle()),
         );
         services.repeat("tavor-control", move || control::accept(&listener, &handle))?;
-        for hca in 0..HCAS {
+        for hca in 0..emulator.hcas() {
             let mut device = vfio::Device::new(
                 services.listen(emulator.socket(hca))?,
                 emulator.shared.clone(),
@@ -119,12 +119,18 @@ impl Emulator {
     }
 
     fn with_hca<T>(&self, hca: usize, action: impl FnOnce(&mut Machine) -> T) -> Result<T> {
-        if hca >= HCAS {
+        let last = self.hcas() - 1;
+        if hca > last {
             return Err(Error::new(format!(
-                "there is no HCA {hca}: they are 0 and 1"
+                "there is no HCA {hca}: the last is {last}"
             )));
         }
         Ok(self.shared.with(action))
+    }
+
+    /// How many HCAs there are.
+    pub fn hcas(&self) -> usize {
+        self.shared.with(|machine| machine.hcas.len())
     }
 
     /// An HCA's vfio-user socket. It takes another QEMU once the last has gone.
@@ -139,7 +145,7 @@ impl Emulator {
             .to_string()
     }
 
-    /// An HCA's only port.
+    /// An HCA's first port.
     pub fn tavor(&self, hca: usize) -> PortId {
         self.shared
             .with(|machine| machine.fabric.id(machine.fabric.tavor(hca)))

@@ -30,7 +30,4 @@ pub use fabric::{
 };
 pub use hca::Counts;
 pub use machine::Injection;
-pub use topology::{Kind, Topology};
-
-/// How many HCAs a fabric has.
-pub const HCAS: usize = 2;
+pub use topology::{Hosts, Kind, Topology};

@@ -5,7 +5,7 @@
 use crate::fabric::{Event, Fabric};
 use crate::hca::{self, Counts, Hca};
 use crate::mad::Packet;
-use crate::{Error, Result, Topology, HCAS};
+use crate::{Error, Result, Topology};
 use serde::{Deserialize, Serialize};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -22,14 +22,15 @@ pub struct Injection {
 
 pub struct Machine {
     pub fabric: Fabric,
-    pub hcas: [Hca; HCAS],
+    pub hcas: Vec<Hca>,
 }
 
 impl Machine {
     pub fn new(topology: &Topology) -> Self {
         let fabric = Fabric::new(topology);
+        let hca = |(hca, card)| Hca::new(card, fabric.hca_ports(hca));
         Self {
-            hcas: std::array::from_fn(|hca| Hca::new(topology.cards[hca], fabric.tavor(hca))),
+            hcas: topology.cards().into_iter().enumerate().map(hca).collect(),
             fabric,
         }
     }
@@ -40,13 +41,17 @@ impl Machine {
         for hca in &mut self.hcas {
             hca.engine.advance(&mut self.fabric);
         }
-        while let Some((hca, event)) = self.fabric.next_event() {
+        while let Some((hca, port, event)) = self.fabric.next_event() {
             match event {
                 // Datagrams are unreliable: the sender is not told of a loss.
                 Event::Packet(packet) => {
-                    let _ = self.hcas[hca].engine.receive(&mut self.fabric, &packet);
+                    let _ = self.hcas[hca]
+                        .engine
+                        .receive(&mut self.fabric, port, &packet);
                 }
-                Event::PortChange(change) => self.hcas[hca].port_changed(&self.fabric, change),
+                Event::PortChange(change) => {
+                    self.hcas[hca].port_changed(&self.fabric, port, change)
+                }
             }
         }
         hca::run_connected(&mut self.hcas, &mut self.fabric);
@@ -57,14 +62,12 @@ impl Machine {
         if *qp > 1 {
             return Err(Error::new(format!("MADs go to QP 0 or 1, not {qp}")));
         }
-        let packet = Packet::management(
-            *qp,
-            *slid,
-            self.fabric.port(self.fabric.tavor(hca)).lid(),
-            bytes,
-        );
-        (self.hcas[hca].engine.receive(&mut self.fabric, &packet))
-            .map_err(|loss| Error::new(format!("HCA {hca} dropped the packet for QP{qp}: {loss}")))
+        let port = self.fabric.tavor(hca);
+        let packet = Packet::management(*qp, *slid, self.fabric.port(port).lid(), bytes);
+        (self.hcas[hca]
+            .engine
+            .receive(&mut self.fabric, port, &packet))
+        .map_err(|loss| Error::new(format!("HCA {hca} dropped the packet for QP{qp}: {loss}")))
     }
 
     pub fn take_refusals(&mut self) -> Vec<String> {
@@ -75,14 +78,15 @@ impl Machine {
     }
 
     pub fn counts(&self, hca: usize) -> Counts {
-        let traps = self.fabric.trap_counts(self.fabric.tavor(hca));
-        Counts {
-            traps_raised: traps.raised,
-            trap_deliveries: traps.deliveries,
-            traps_pending: traps.pending,
-            traps_repressed: traps.repressed,
-            ..self.hcas[hca].engine.counts
+        let mut counts = self.hcas[hca].engine.counts;
+        for port in self.fabric.hca_ports(hca) {
+            let traps = self.fabric.trap_counts(port);
+            counts.traps_raised += traps.raised;
+            counts.trap_deliveries += traps.deliveries;
+            counts.traps_pending += traps.pending;
+            counts.traps_repressed += traps.repressed;
         }
+        counts
     }
 }
 

@@ -5,9 +5,9 @@
 use clap::Parser;
 use std::io::{self, Write};
 use std::{env, error::Error, path::Path, path::PathBuf, process::ExitCode, thread};
-use tavor::{control, Card, Emulator, Kind, Topology, HCAS};
+use tavor::{control, Emulator, Hosts, Kind, Topology};
 
-/// Emulates two Mellanox HCAs for QEMU, cabled to an InfiniBand fabric.
+/// Emulates Mellanox HCAs for QEMU, cabled to an InfiniBand fabric.
 #[derive(Parser)]
 #[command(name = "tavor", version)]
 enum Command {
@@ -18,9 +18,8 @@ enum Command {
         /// Build the fabric from this ibnetdiscover output
         #[arg(long, value_name = "FILE")]
         topology: Option<PathBuf>,
-        /// tavor, mlx4 or mlx5, with any options after commas. Give it twice for HCAs that differ
-        #[arg(long, value_name = "MODEL", default_value = "tavor")]
-        hca: Vec<Card>,
+        #[command(flatten)]
+        hosts: Hosts,
     },
     /// Send a request to a running emulator, and print the answer
     Control {
@@ -35,6 +34,8 @@ enum Command {
         /// Print the whole fabric as the emulator would build it
         #[arg(long)]
         print: bool,
+        #[command(flatten)]
+        hosts: Hosts,
     },
     /// Print a two-level fat tree as ibnetdiscover would
     FatTree {
@@ -46,9 +47,10 @@ enum Command {
     Fabric(tavor::Command),
 }
 
-/// Reads a topology file, and tells the user where the fabric differs from it.
-fn read(file: &Path) -> tavor::Result<Topology> {
-    let topology = Topology::read(file)?;
+/// Reads a topology file, places the HCAs, and tells the user where the fabric differs from the file.
+fn read(file: Option<&Path>, hosts: &Hosts) -> tavor::Result<Topology> {
+    let topology = file.map(Topology::read).transpose()?;
+    let topology = topology.unwrap_or_default().with_hosts(hosts)?;
     for note in topology.notes() {
         eprintln!("tavor: note: {note}");
     }
@@ -63,7 +65,7 @@ fn summarise(out: &mut impl Write, topology: &Topology) -> io::Result<()> {
         "switches {switches} cas {cas} routers {routers} links {}",
         topology.link_count()
     )?;
-    for (hca, (guid, description)) in topology.tavors().into_iter().enumerate() {
+    for (hca, (guid, description)) in topology.replaced().into_iter().enumerate() {
         writeln!(out, "hca {hca} replaces {guid:#018x} {description:?}")?;
     }
     Ok(())
@@ -72,19 +74,15 @@ fn summarise(out: &mut impl Write, topology: &Topology) -> io::Result<()> {
 fn run(command: Command) -> Result<(), Box<dyn Error>> {
     let mut out = io::BufWriter::new(io::stdout());
     match command {
-        Command::Run { dir, topology, hca } => {
-            let cards = match hca[..] {
-                [both] => [both; HCAS],
-                [first, second] => [first, second],
-                _ => return Err("there are two HCAs, so give --hca once or twice".into()),
-            };
-            let topology = topology
-                .as_deref()
-                .map(read)
-                .transpose()?
-                .unwrap_or_default();
-            let emulator = Emulator::start(&topology.with_cards(cards), &dir)?;
-            (0..HCAS).try_for_each(|hca| writeln!(out, "{}", emulator.qemu_device(hca)))?;
+        Command::Run {
+            dir,
+            topology,
+            hosts,
+        } => {
+            let emulator = Emulator::start(&read(topology.as_deref(), &hosts)?, &dir)?;
+            for hca in 0..emulator.hcas() {
+                writeln!(out, "{}", emulator.qemu_device(hca))?;
+            }
             out.flush()?;
             loop {
                 thread::park();
@@ -102,8 +100,10 @@ fn run(command: Command) -> Result<(), Box<dyn Error>> {
             let text = control::call(dir.as_ref(), &control::Request::Do { words })?;
             write!(out, "{}", text.as_str().unwrap_or_default())?;
         }
-        Command::Check { file, print: true } => write!(out, "{}", read(&file)?)?,
-        Command::Check { file, print: false } => summarise(&mut out, &read(&file)?)?,
+        Command::Check { file, print, hosts } => match read(Some(&file), &hosts)? {
+            topology if print => write!(out, "{topology}")?,
+            topology => summarise(&mut out, &topology)?,
+        },
         Command::FatTree {
             leaves,
             spines,

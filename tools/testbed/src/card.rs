@@ -3,8 +3,8 @@
 //! The models of HCA that a cluster can have, and the stock drivers for them.
 
 use harness::{bail, ensure, wait_for, Context, Guest, Result};
-use std::{env, path::Path};
-use tavor::{Card, Emulator, Feature, Model, Topology};
+use std::env;
+use tavor::{Card, Feature, Model};
 
 /// What a test must know of a model's driver.
 #[derive(Debug, PartialEq, Eq)]
@@ -51,6 +51,15 @@ const MLX5: Driver = Driver {
 };
 
 impl Driver {
+    /// The driver of a card.
+    pub fn of(card: Card) -> &'static Self {
+        match card.model {
+            Model::Tavor => &MTHCA,
+            Model::Mlx4 => &MLX4,
+            Model::Mlx5 => &MLX5,
+        }
+    }
+
     /// Loads the modules, and checks that they have made these devices.
     pub(crate) fn load(&self, guest: &mut Guest, devices: &[String]) -> Result<()> {
         let script = format!(
@@ -100,27 +109,18 @@ impl From<Model> for Cards {
 impl Cards {
     /// What `HCA` names: one card for both, such as `mlx4`, or one for each, such as `mlx5+mlx4`.
     pub fn from_env() -> Result<Option<Self>> {
-        let text = env::var("HCA").unwrap_or_default();
-        if text.trim().is_empty() {
-            return Ok(None);
-        }
-        let cards = text.split('+').map(|card| card.trim().parse());
-        let cards: Vec<Card> = cards.collect::<Result<_, _>>().context("cannot use HCA")?;
+        let cards = named_cards()?;
         match cards[..] {
+            [] => Ok(None),
             [both] => Ok(Some(Self([both; 2]))),
             [first, second] => Ok(Some(Self([first, second]))),
-            _ => bail!("HCA names {} cards, and a fabric has two", cards.len()),
+            _ => bail!("HCA names {} cards, and this command uses two", cards.len()),
         }
     }
 
     /// Two cards of each model in turn.
     pub fn each_model() -> Vec<Self> {
         Model::ALL.map(Self::from).into()
-    }
-
-    /// Two cards of different models.
-    pub fn two_models() -> Self {
-        Self([Model::Mlx5.into(), Model::Mlx4.into()])
     }
 
     /// If these are two plain cards of one model, takes from one of them the features that change
@@ -147,17 +147,16 @@ impl Cards {
 
     /// The driver of one card.
     pub fn driver(self, hca: usize) -> &'static Driver {
-        match self.0[hca].model {
-            Model::Tavor => &MTHCA,
-            Model::Mlx4 => &MLX4,
-            Model::Mlx5 => &MLX5,
-        }
+        Driver::of(self.0[hca])
     }
+}
 
-    pub(crate) fn start(self, topology: &Topology, sockets: &Path) -> Result<Emulator> {
-        Ok(Emulator::start(
-            &topology.clone().with_cards(self.0),
-            sockets,
-        )?)
+/// The cards in `HCA`, which has a `+` between them.
+pub fn named_cards() -> Result<Vec<Card>> {
+    let text = env::var("HCA").unwrap_or_default();
+    if text.trim().is_empty() {
+        return Ok(Vec::new());
     }
+    let cards: Result<_, _> = text.split('+').map(str::parse).collect();
+    cards.context("cannot use HCA")
 }

@@ -11,6 +11,9 @@ use tempfile::TempDir;
 /// PortInfo's PortState of a port in use.
 pub const ACTIVE: u8 = 4;
 
+/// The memory that a guest gets for each HCA after its second.
+const MIB_PER_HCA: u32 = 128;
+
 /// OpenSM's settings. An emulated guest can stall for longer than the usual timeout of 200 ms.
 const SM_SETTINGS: &str = "transaction_timeout 1500
 max_wire_smps 16
@@ -24,14 +27,13 @@ log_file stdout
 /// Where a guest's SMs look for partitions at each heavy sweep. Without the file there is only the default one.
 pub const PARTITIONS: &str = "/run/partitions.conf";
 
-/// Two HCAs, numbered 0 and 1, in one guest or in two.
+/// HCAs, numbered from 0, in one guest or in two. Most tests have two.
 pub struct Cluster {
     /// The guests. They are dropped first, as QEMU cannot outlive its devices.
     pub guests: Vec<Guest>,
     /// The fabric.
     pub emu: Emulator,
-    cards: Cards,
-    sms: [Option<Daemon>; 2],
+    sms: Vec<Option<Daemon>>,
     _sockets: TempDir,
 }
 
@@ -53,12 +55,20 @@ impl Cluster {
     }
 
     /// One or two guests with their drivers loaded, and no SM.
-    pub fn unmanaged(mut configs: Vec<Config>, cards: Cards, topology: &Topology) -> Result<Self> {
+    pub fn unmanaged(configs: Vec<Config>, cards: Cards, topology: &Topology) -> Result<Self> {
+        Self::boot(configs, &topology.clone().with_cards(cards.0))
+    }
+
+    /// The same with the topology's own cards, however many. The guests get them in turn.
+    pub fn boot(mut configs: Vec<Config>, topology: &Topology) -> Result<Self> {
         let sockets = tempfile::tempdir()?;
-        let guests = configs.len();
-        for hca in 0..2 {
-            let socket = sockets.path().join(format!("hca{hca}.sock"));
-            configs[hca % guests].tavors.push(socket);
+        let (emu, guests) = (Emulator::start(topology, sockets.path())?, configs.len());
+        for hca in 0..emu.hcas() {
+            let config = &mut configs[hca % guests];
+            config.tavors.push(emu.socket(hca));
+            if config.tavors.len() > 2 {
+                config.memory += MIB_PER_HCA;
+            }
         }
         let control = sockets.path().join("control.sock");
         configs[0].qemu_args.extend([
@@ -69,9 +79,8 @@ impl Cluster {
         ]);
         let mut cluster = Self {
             guests: Vec::new(),
-            emu: cards.start(topology, sockets.path())?,
-            cards,
-            sms: [None, None],
+            sms: vec![None; emu.hcas()],
+            emu,
             _sockets: sockets,
         };
         for config in configs {
@@ -90,9 +99,10 @@ impl Cluster {
 
     /// Loads the driver of each HCA, and waits for its device.
     pub fn load_drivers(&mut self) -> Result<()> {
-        for hca in 0..2 {
+        let hcas = self.emu.hcas();
+        for hca in 0..hcas {
             let (driver, device) = (self.driver(hca), self.device(hca));
-            let siblings: Vec<_> = (hca..2)
+            let siblings: Vec<_> = (hca..hcas)
                 .step_by(self.guests.len())
                 .filter(|&other| self.driver(other) == driver)
                 .map(|other| self.device(other))
@@ -169,14 +179,19 @@ impl Cluster {
         self.on(hca).join(&sm)
     }
 
-    /// Waits until every cabled port is active under the SM on this HCA, and the SA answers the other.
+    /// Waits until every cabled port of this HCA's subnet is active under its SM, and the SA answers another HCA there.
     pub fn wait_for_master(&mut self, hca: usize) -> Result<()> {
-        wait_for(&format!("a subnet under the SM on HCA {hca}"), || {
+        let fabric = wait_for(&format!("a subnet under the SM on HCA {hca}"), || {
             let fabric = self.emu.snapshot().subnet(self.emu.tavor(hca));
-            Ok(is_managed_by(&fabric, hca_port(&fabric, hca).lid).then_some(()))
+            let sm = hca_ports(&fabric).find(|&(other, _)| other == hca);
+            let is_up = sm.is_some_and(|(_, port)| is_managed_by(&fabric, port.lid));
+            Ok(is_up.then_some(fabric))
         })?;
-        let (other, lid) = (1 - hca, self.lid(hca));
-        let query = format!("saquery -C {} -t 3000 NR {lid}", self.device(other));
+        let others = hca_ports(&fabric)
+            .map(|(other, _)| other)
+            .filter(|&other| other != hca);
+        let (other, lid) = (others.min().unwrap_or(hca), self.lid(hca));
+        let query = format!("saquery -C {} -P 1 -t 3000 NR {lid}", self.device(other));
         self.on(other)
             .wait_until(&format!("[[ $({query}) == *NodeRecord* ]]"))
             .map(drop)
@@ -200,12 +215,19 @@ impl Cluster {
 
     /// The driver of an HCA.
     pub fn driver(&self, hca: usize) -> &'static Driver {
-        self.cards.driver(hca)
+        Driver::of(self.emu.card(hca))
     }
 
-    /// An HCA's port, as the fabric has it.
+    /// An HCA's first port, as the fabric has it.
     pub fn port(&self, hca: usize) -> PortView {
-        *hca_port(&self.emu.snapshot(), hca)
+        self.ports(hca)[0]
+    }
+
+    /// All the ports of an HCA.
+    pub fn ports(&self, hca: usize) -> Vec<PortView> {
+        let mut nodes = self.emu.snapshot().nodes.into_iter();
+        let node = nodes.find(|node| node.tavor == Some(hca));
+        node.expect("the fabric has that HCA").ports
     }
 
     /// An HCA's LID.
@@ -272,9 +294,13 @@ impl Fixture for Cluster {
     }
 }
 
-fn hca_port(fabric: &Snapshot, hca: usize) -> &PortView {
-    let node = fabric.nodes.iter().find(|node| node.tavor == Some(hca));
-    &node.expect("every fabric has both HCAs").ports[0]
+/// Each HCA whose first port is in this part of the fabric, with that port.
+fn hca_ports(fabric: &Snapshot) -> impl Iterator<Item = (usize, &PortView)> {
+    let hcas = fabric
+        .nodes
+        .iter()
+        .filter_map(|node| Some((node.tavor?, node.ports.first()?)));
+    hcas.filter(|(_, port)| port.number == 1)
 }
 
 fn is_managed_by(fabric: &Snapshot, sm_lid: u16) -> bool {
@@ -283,6 +309,6 @@ fn is_managed_by(fabric: &Snapshot, sm_lid: u16) -> bool {
     };
     let mut ports = fabric.nodes.iter().flat_map(|node| &node.ports);
     let settled = ports.all(|port| port.number == 0 || matches!(port.state, 1 | ACTIVE));
-    let hcas_active = (0..2).all(|hca| hca_port(fabric, hca).state == ACTIVE);
+    let hcas_active = hca_ports(fabric).all(|(_, port)| port.state == ACTIVE);
     settled && hcas_active && fabric.nodes.iter().all(addressed)
 }

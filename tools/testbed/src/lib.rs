@@ -9,5 +9,5 @@ pub mod cluster;
 pub mod dump;
 pub mod mad;
 
-pub use card::{Cards, Driver};
+pub use card::{named_cards, Cards, Driver};
 pub use cluster::Cluster;

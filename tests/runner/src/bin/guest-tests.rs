@@ -72,7 +72,7 @@ fn expand(word: &str) -> Result<Vec<Group>> {
             "there is no group {word:?}, only {DEFAULT:?} and {OTHERS:?}"
         );
         let cards = match kind {
-            "models" => chosen.is_none().then(Cards::two_models),
+            "models" => chosen.is_none().then(Cards::default),
             "functions" => {
                 let plain = Card::from(Model::Mlx5);
                 let is_wanted = chosen.is_none_or(|cards| cards.0.contains(&plain));
@@ -153,7 +153,11 @@ fn run_group(runner: &mut Runner, Group { name, kind, cards }: &Group, stack: St
             || cases::with_partition_file(unmanaged()?),
             cases::NOTICES,
         ),
-        "models" => runner.group(group, single, cases::MODELS),
+        "models" => runner.group(
+            group,
+            || Cluster::boot(vec![Config::new(group)?], &cases::four_hcas()?)?.managed(),
+            cases::MODELS,
+        ),
         "pair" => runner.group(
             group,
             || Cluster::pair(group, cards, [stack; 2]),

@@ -132,9 +132,44 @@ pub fn the_other_diagnostics_get_answers(c: &mut Cluster) -> Result<()> {
         (format!("ibsysstat {host} host"), &["store-1"]),
         (format!("ibroute -M {switch}"), &["valid mlids dumped"]),
         ("dump_fts".into(), &[guid.as_str(), "store-1"]),
+        ("dump_lfts".into(), &[guid.as_str(), "store-1"]),
+        ("dump_mfts".into(), &["valid mlids dumped"]),
         ("ibnodes".into(), &["Switch", "leaf-b"]),
+        ("ibhosts".into(), &["Ca", "store-2"]),
+        ("ibswitches".into(), &["Switch", "leaf-a"]),
+        ("ibrouters".into(), &["Rt", "gateway"]),
     ] {
         expect_line(c, &command, line)?;
+    }
+    Ok(())
+}
+
+/// `ibcacheedit` and the scripts work on what `ibnetdiscover` has saved, and `ibstatus` on sysfs.
+pub fn the_tools_that_read_a_cache_find_the_fabric(c: &mut Cluster) -> Result<()> {
+    let (switch, device) = (node(c, "leaf-a")?.guid, c.device(1));
+    c.diag(1, "ibnetdiscover --cache /run/old")?;
+    for (command, expected) in [
+        (
+            format!(
+                "ibcacheedit --switchguid {switch:#x}:0xabc /run/old /run/new
+                ibnetdiscover --load-cache /run/new"
+            ),
+            "switchguid=0xabc",
+        ),
+        (
+            format!("ibfindnodesusing -R -C {device} -P 1 {switch:#018x} 2"),
+            "store-",
+        ),
+        (
+            format!(
+                "dump_lfts -C {device} >/run/lfts; check_lft_balance -v -l /run/lfts -i /run/old"
+            ),
+            "Switch Port Usage: leaf-b",
+        ),
+        (format!("ibstatus {device}:2"), "4: ACTIVE"),
+    ] {
+        let text = c.on(1).sh(&command)?;
+        ensure!(text.contains(expected), "`{command}` printed:\n{text}");
     }
     Ok(())
 }

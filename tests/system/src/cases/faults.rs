@@ -12,6 +12,7 @@ pub fn test_bed() -> Result<Topology> {
         r#"Switch 8 "leaf-a"
         [1] "left"[1]
         [2] "store-1"[1] 4xEDR
+        [3] "gateway"[1]
         [7] "leaf-b"[7] 4xEDR
         [8] "leaf-b"[8] 4xEDR
         devid=0xb924
@@ -21,11 +22,15 @@ pub fn test_bed() -> Result<Topology> {
         [3] "right"[2]
         [7] "leaf-a"[7]
         [8] "leaf-a"[8]
-        Switch 2 "plane-2"
+        Switch 3 "plane-2"
+        [3] "left"[2]
         [1] "store-1"[2]
         [2] "store-2"[2]
-        Ca 1 "left"
+        Rt 1 "gateway"
+        [1] "leaf-a"[3]
+        Ca 2 "left"
         [1] "leaf-a"[1]
+        [2] "plane-2"[3]
         Ca 2 "right"
         [1] "leaf-b"[1]
         [2] "leaf-b"[3]
@@ -82,16 +87,6 @@ fn repair(c: &mut Cluster) -> Result<()> {
     c.emu.command("fault clear")?;
     logged(c, "SUBNET UP", sweep)?;
     c.wait_for_master(0)
-}
-
-pub fn the_second_port_of_an_hca_is_on_the_subnet(c: &mut Cluster) -> Result<()> {
-    let (right, other_plane) = (node(c, "right")?, lid(c, "plane-2")?);
-    ensure!(right.tavor == Some(1) && other_plane == 0, "{right:?}");
-    let port = right.ports[1];
-    let text = c.diag(0, &format!("smpquery nodeinfo {}", port.lid))?;
-    let shown = (number(&text, "LocalPort")?, number(&text, "PortGuid")?);
-    ensure!(shown == (2, port.guid), "{text}");
-    Ok(())
 }
 
 pub fn ibqueryerrors_finds_a_counter_that_was_set(c: &mut Cluster) -> Result<()> {

@@ -60,25 +60,3 @@ pub fn the_host_sets_the_node_description(c: &mut Cluster) -> Result<()> {
     }
     Ok(())
 }
-
-/// A program's queues, doorbells and memory regions, beside the CM's MADs. Both ends are on one port.
-pub fn rping_runs_on_user_verbs(c: &mut Cluster) -> Result<()> {
-    let (device, before) = (c.device(0), c.emu.counts(0)?.rc_messages);
-    let guest = c.on(0);
-    guest.sh(&format!(
-        "modprobe -a ib_ipoib ib_uverbs rdma_ucm
-        interface=$(ls /sys/class/infiniband/{device}/device/net)
-        ip address add 192.0.2.1/24 dev $interface
-        ip link set $interface up
-        until grep -qx 1 /sys/class/net/$interface/carrier; do sleep 0.1; done"
-    ))?;
-    let server = guest.spawn("rping", "exec rping -s -a 192.0.2.1 -C 3 -S 60000 -V")?;
-    guest.wait_until("[[ $(rdma resource show cm_id) == *LISTEN* ]]")?;
-    guest.sh("rping -c -a 192.0.2.1 -C 3 -S 60000 -V")?;
-    guest.join(&server)?;
-    guest.sh("rmmod rdma_ucm ib_ipoib")?;
-    // Each round has a read, a write, and a send before and after each.
-    let messages = c.emu.counts(0)?.rc_messages - before;
-    ensure!(messages == 18, "the card has carried {messages} messages");
-    Ok(())
-}

@@ -16,11 +16,13 @@ mod malformed;
 mod managers;
 mod mlx5;
 mod notices;
+mod ports;
 mod recovery;
 mod rmpp;
 mod srp;
 mod tables;
 mod traps;
+mod verbs;
 
 use crate::Cluster;
 use harness::{Guest, Result};
@@ -28,6 +30,7 @@ use harness::{Guest, Result};
 pub use events::{a_pulled_cable_is_routed_around, the_driver_and_the_stack_reload};
 pub use faults::test_bed;
 pub use notices::with_partition_file;
+pub use ports::four_hcas;
 pub use srp::use_disk;
 pub use tables::large_fabric;
 
@@ -135,7 +138,10 @@ pub const FUNCTIONS: &[Case] = cases![
     mlx5::a_port_with_no_smi_refuses_smps_and_keeps_qp1,
     mlx5::srp_uses_fast_registration,
     mlx5::the_host_sets_the_node_description,
-    mlx5::rping_runs_on_user_verbs,
+    verbs::ibv_devinfo_shows_each_port,
+    verbs::rping_runs_on_one_port_and_between_two,
+    verbs::ibacm_resolves_a_path,
+    verbs::srp_daemon_logs_in_to_a_target_that_comes_later,
 ];
 
 /// For one guest with both of our modules, whose SM is reconfigured and restarted.
@@ -165,7 +171,7 @@ pub const PAIR: &[Case] = cases![
     managers::handover_and_failover,
 ];
 
-/// For one guest with HCAs of two models.
+/// For [`four_hcas`]. An SRP target there is on its second port.
 pub const MODELS: &[Case] = cases![
     tables::nodes_match_the_fabric,
     tables::ports_match_the_fabric,
@@ -174,6 +180,10 @@ pub const MODELS: &[Case] = cases![
     diagnostics::perfquery,
     diagnostics::ibping,
     traps::reach_a_remote_sm,
+    ports::the_hcas_replace_the_named_hosts,
+    ports::a_second_port_asks_and_answers,
+    ports::a_second_port_loses_its_link_alone,
+    ports::ipoib_runs_on_second_ports,
     srp::a_disk_beside_the_sm,
     srp::a_disk_across_the_fabric_from_the_sm,
 ];
@@ -200,7 +210,7 @@ pub const HUGE: &[Case] = cases![tables::nodes_match_the_fabric];
 
 /// For [`test_bed`].
 pub const TOOLS: &[Case] = cases![
-    faults::the_second_port_of_an_hca_is_on_the_subnet,
+    srp::a_disk_across_the_fabric_from_the_sm,
     faults::ibqueryerrors_finds_a_counter_that_was_set,
     faults::perfquery_sees_a_counter_rise,
     faults::iblinkinfo_finds_a_slow_link,
@@ -217,4 +227,7 @@ pub const TOOLS: &[Case] = cases![
     attributes::vendstat_gets_answers,
     attributes::ibportstate_narrows_a_link,
     attributes::the_other_diagnostics_get_answers,
+    attributes::the_tools_that_read_a_cache_find_the_fabric,
+    // Last, because the second subnet keeps its LIDs.
+    ports::a_second_sm_runs_the_subnet_of_port_2,
 ];

@@ -187,7 +187,7 @@ impl Fabric {
     /// Reports a change, if the port is an HCA's and is enabled.
     pub(super) fn tell_host(&mut self, end: End, change: PortChange) {
         if let Some(hca) = self.hca_at(end).filter(|_| self.port(end).enabled) {
-            self.events.push_back((hca, Event::PortChange(change)));
+            self.events.push_back((hca, end, Event::PortChange(change)));
         }
     }
 }

@@ -24,8 +24,8 @@ mod vendor;
 mod wire;
 
 use crate::mad::Packet;
-use crate::topology::{End, Topology};
-use crate::{Error, Result, HCAS};
+use crate::topology::{End, Topology, CARD_PORTS};
+use crate::{Error, Result};
 pub(crate) use agents::Origin;
 pub use console::Command;
 use node::Node;
@@ -86,18 +86,20 @@ pub(crate) struct Fabric {
     nodes: Vec<Node>,
     by_guid: HashMap<u64, usize>,
     links: Vec<link::Link>,
-    tavors: [End; HCAS],
+    /// The node of each HCA.
+    hcas: Vec<usize>,
     now: Duration,
     traps: trap::Traps,
     pub faults: faults::Faults,
     pub wire: wire::Wire,
     arrivals: VecDeque<Arrival>,
-    events: VecDeque<(usize, Event)>,
+    events: VecDeque<(usize, End, Event)>,
 }
 
 impl Fabric {
     /// Powers the fabric on. The Tavors' links stay down until their drivers enable them.
     pub fn new(topology: &Topology) -> Self {
+        let topology = topology.built();
         let mut fabric = Self {
             nodes: topology.nodes.iter().map(Node::new).collect(),
             by_guid: topology
@@ -107,7 +109,7 @@ impl Fabric {
                 .zip(0..)
                 .collect(),
             links: Vec::new(),
-            tavors: topology.tavors.map(|node| End { node, port: 1 }),
+            hcas: topology.hcas.iter().map(|hca| hca.end.node).collect(),
             now: Duration::ZERO,
             traps: trap::Traps::default(),
             faults: faults::Faults::default(),
@@ -115,8 +117,8 @@ impl Fabric {
             arrivals: VecDeque::new(),
             events: VecDeque::new(),
         };
-        for (hca, node) in topology.tavors.into_iter().enumerate() {
-            fabric.nodes[node].tavor = Some(hca);
+        for (hca, place) in topology.hcas.iter().enumerate() {
+            fabric.nodes[place.end.node].tavor = Some(hca);
         }
         topology.links.iter().for_each(|link| fabric.lay(link));
         fabric
@@ -134,14 +136,14 @@ impl Fabric {
         self.send_due_traps();
     }
 
-    /// Lets the emulated nodes answer what has reached them, until there is something for a Tavor.
-    pub fn next_event(&mut self) -> Option<(usize, Event)> {
+    /// Lets the emulated nodes answer what has reached them, until there is something for a port of an HCA.
+    pub fn next_event(&mut self) -> Option<(usize, End, Event)> {
         while self.events.is_empty() {
             let Arrival { at, packet } = self.arrivals.pop_front()?;
             let hca = self.hca_at(at);
             match hca {
                 Some(_) if self.serve_for_host(at, &packet) => {}
-                Some(hca) => self.events.push_back((hca, Event::Packet(packet))),
+                Some(hca) => self.events.push_back((hca, at, Event::Packet(packet))),
                 None => self.serve(at, &packet),
             }
         }
@@ -182,13 +184,26 @@ impl Fabric {
         }
     }
 
+    /// An HCA's first port.
     pub fn tavor(&self, hca: usize) -> End {
-        self.tavors[hca]
+        End {
+            node: self.hcas[hca],
+            port: 1,
+        }
+    }
+
+    /// The ports that an HCA's driver has.
+    pub fn hca_ports(&self, hca: usize) -> Vec<End> {
+        let node = self.hcas[hca];
+        let ports = 1..=self.nodes[node].spec.ports().min(CARD_PORTS);
+        ports.map(|port| End { node, port }).collect()
     }
 
     /// The HCA whose driver has this port. The emulator itself answers on a replaced CA's other ports.
     pub fn hca_at(&self, end: End) -> Option<usize> {
-        self.nodes[end.node].tavor.filter(|_| end.port == 1)
+        self.nodes[end.node]
+            .tavor
+            .filter(|_| end.port <= CARD_PORTS)
     }
 
     /// The nodes that have not been removed, with their indices.

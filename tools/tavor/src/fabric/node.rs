@@ -5,7 +5,8 @@
 use super::port::{Port, State};
 use crate::bytes::{merge, Fields};
 use crate::mad::{Block, FIRST_MULTICAST_LID};
-use crate::{topology::NodeSpec, Model};
+use crate::topology::{NodeSpec, CARD_PORTS};
+use crate::Model;
 use std::{collections::HashMap, ops::RangeInclusive};
 
 pub const NO_ROUTE: u8 = 255;
@@ -118,7 +119,12 @@ impl Node {
     }
 
     fn new_port(&self, number: u8) -> Port {
-        let (index, card) = (usize::from(number), self.spec.model.filter(|_| number == 1));
+        let (index, card) = (
+            usize::from(number),
+            self.spec
+                .model
+                .filter(|_| (1..=CARD_PORTS).contains(&number)),
+        );
         let mut port = Port::new(self.spec.addresses[index], card);
         port.link = self.ports.get(index).and_then(|old| old.link);
         port

@@ -81,18 +81,14 @@ impl Fabric {
         Some(here)
     }
 
-    /// Carries connected traffic to `dlid`, and returns the Tavor that has that LID.
-    pub fn carry(&mut self, from: End, dlid: u16, packets: u64, bytes: u64) -> Option<usize> {
-        let end = self.follow(
-            from,
-            dlid,
-            Load {
-                packets,
-                bytes,
-                ..Load::default()
-            },
-        )?;
-        self.hca_at(end)
+    /// Carries connected traffic to `dlid`, and returns the port that has that LID.
+    pub fn carry(&mut self, from: End, dlid: u16, packets: u64, bytes: u64) -> Option<End> {
+        let load = Load {
+            packets,
+            bytes,
+            ..Load::default()
+        };
+        self.follow(from, dlid, load)
     }
 
     /// Where the forwarding tables lead an SMP for `dlid`. No counter moves.

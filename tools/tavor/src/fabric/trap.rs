@@ -207,7 +207,7 @@ impl Fabric {
                 // Its firmware cannot send. It hands the trap to the driver, marked by source LID 0.
                 Some(hca) => {
                     (packet.slid, packet.dlid) = (0, packet.slid);
-                    self.events.push_back((hca, Event::Packet(packet)));
+                    self.events.push_back((hca, from, Event::Packet(packet)));
                 }
                 // There is no SM to send it to yet. A repeat may find one.
                 None if packet.dlid == 0 => {}

@@ -2,7 +2,7 @@
 
 //! What a test does to an HCA: hold or fail sends, break a QP, and make completions and commands late.
 //!
-//! A control names a QP as the wire does, so QP 1 is every QP that sends or receives for QP1.
+//! A control names a QP as the wire does, so QP 1 is every QP that sends or receives for QP1, on either port.
 
 use super::queue::{Entry, Event};
 use super::{qp::State, Engine};
@@ -39,16 +39,18 @@ impl Engine {
         }
     }
 
-    /// Puts the QP that receives for `qp` in the error state, as a fault in the card would. Returns whether there is one.
+    /// Puts the QPs that receive for `qp` in the error state, as a fault in the card would. Returns whether there is one.
     pub fn break_qp(&mut self, qp: u32) -> bool {
-        let special = self.resources.special.get(qp as usize);
-        let number = special.map_or(Some(qp), |special| *special);
-        let Some(number) = number.filter(|&number| self.qp_state(number) != State::Reset) else {
-            return false;
+        let mut numbers: Vec<_> = match qp {
+            0 | 1 => self.special_qps(qp).collect(),
+            _ => vec![qp],
         };
-        self.raise(Event::QpFailed(number));
-        self.fail_qp(number);
-        true
+        numbers.retain(|&number| self.qp_state(number) != State::Reset);
+        for &number in &numbers {
+            self.raise(Event::QpFailed(number));
+            self.fail_qp(number);
+        }
+        !numbers.is_empty()
     }
 
     /// Does the work that no doorbell announces: what a control has let go, and receives posted to a failed QP.

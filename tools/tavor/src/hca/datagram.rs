@@ -8,6 +8,7 @@ use super::{multicast::Gid, receive::Received, Engine};
 use crate::bytes::Fields;
 use crate::fabric::Fabric;
 use crate::mad::{pkeys_match, Packet, GRH_SIZE, GSI_QKEY, PERMISSIVE_LID};
+use crate::topology::End;
 
 const UD_SEND_IMMEDIATE: u8 = 0x65;
 
@@ -71,7 +72,10 @@ impl Engine {
         qp: &Qp,
         send: &Send,
     ) -> Result<Packet, Syndrome> {
-        let (data, port) = (self.gather(qp, &send.segments)?, fabric.port(self.port));
+        let (data, port) = (
+            self.gather(qp, &send.segments)?,
+            fabric.port(self.port_of(qp)),
+        );
         let packet = match send.work {
             Work::Packet { keep_slid } => {
                 let mut packet = parse_raw(&data).ok_or(Syndrome::LocalLength)?;
@@ -101,12 +105,12 @@ impl Engine {
         to: &Destination,
         payload: Vec<u8>,
     ) -> Packet {
-        let port = fabric.port(self.port);
+        let port = fabric.port(self.port_of(qp));
         let mut packet = Packet {
             slid: port.source_lid(to.path_bits.into()),
             dlid: to.lid,
             sl: to.sl,
-            pkey: fabric.pkey(self.port, qp.attributes.pkey_index),
+            pkey: fabric.pkey(self.port_of(qp), qp.attributes.pkey_index),
             dest_qp: to.qp,
             qkey: if to.qkey >> 31 == 0 {
                 to.qkey
@@ -132,32 +136,29 @@ impl Engine {
         packet
     }
 
-    /// Takes a datagram from the port.
-    pub fn receive(&mut self, fabric: &mut Fabric, packet: &Packet) -> Result<(), Loss> {
-        match (
-            self.resources.special.get(packet.dest_qp as usize),
-            packet.grh,
-        ) {
-            (Some(special), _) => {
-                self.deliver(
-                    fabric,
-                    special.ok_or("no driver has opened the QP")?,
-                    Transport::Management,
-                    packet,
-                )?;
+    /// Takes a datagram from a port.
+    pub fn receive(&mut self, fabric: &mut Fabric, port: End, packet: &Packet) -> Result<(), Loss> {
+        match (packet.dest_qp, packet.grh) {
+            (name @ (0 | 1), _) => {
+                let is_here = |number: &u32| {
+                    (self.resources.qps.get(number)).is_some_and(|qp| self.port_of(qp) == port)
+                };
+                let number = self.special_qps(name).find(is_here);
+                let number = number.ok_or("no driver has opened the QP")?;
+                self.deliver(fabric, port, number, Transport::Management, packet)?;
                 self.counts.mads_received += 1;
             }
-            (None, Some(grh)) if packet.is_multicast() => {
+            (_, Some(grh)) if packet.is_multicast() => {
                 let members = self.resources.groups.get(&grh.array::<16>(24));
                 for member in members.cloned().unwrap_or_default() {
                     let taken = self
-                        .deliver(fabric, member, Transport::Datagram, packet)
+                        .deliver(fabric, port, member, Transport::Datagram, packet)
                         .is_ok();
                     self.counts.ud_received += u64::from(taken);
                 }
             }
-            (None, _) => {
-                self.deliver(fabric, packet.dest_qp, Transport::Datagram, packet)?;
+            (number, _) => {
+                self.deliver(fabric, port, number, Transport::Datagram, packet)?;
                 self.counts.ud_received += 1;
             }
         }
@@ -167,31 +168,27 @@ impl Engine {
     fn deliver(
         &mut self,
         fabric: &mut Fabric,
+        port: End,
         number: u32,
         transport: Transport,
         packet: &Packet,
     ) -> Result<(), Loss> {
-        let qp = self
-            .resources
-            .qps
-            .get(&number)
-            .filter(|qp| qp.transport == transport && qp.can_receive());
+        let qp =
+            self.resources.qps.get(&number).filter(|qp| {
+                qp.transport == transport && qp.can_receive() && self.port_of(qp) == port
+            });
         let qp = qp.ok_or("the QP is not ready to receive")?;
         let pkey_index = match transport {
             Transport::Management if packet.is_smp() => Some(0),
-            Transport::Management => fabric.admit(self.port, packet, GSI_QKEY),
-            _ => (fabric.admit(self.port, packet, qp.attributes.qkey)).filter(|_| {
-                pkeys_match(
-                    fabric.pkey(self.port, qp.attributes.pkey_index),
-                    packet.pkey,
-                )
-            }),
+            Transport::Management => fabric.admit(port, packet, GSI_QKEY),
+            _ => (fabric.admit(port, packet, qp.attributes.qkey))
+                .filter(|_| pkeys_match(fabric.pkey(port, qp.attributes.pkey_index), packet.pkey)),
         };
         let pkey_index = pkey_index.ok_or("its P_Key or Q_Key does not match")?;
         let Some(receive) = self.next_receive(number) else {
             self.counts.receive_overruns += 1;
             if packet.is_smp() {
-                fabric.count_lost_smp(self.port);
+                fabric.count_lost_smp(port);
             }
             return Err("no receive is posted");
         };
@@ -205,9 +202,9 @@ impl Engine {
             source_qp: packet.source_qp,
             slid: packet.slid,
             sl: packet.sl,
-            path_bits: fabric.port(self.port).path_bits(packet.dlid),
+            path_bits: fabric.port(port).path_bits(packet.dlid),
             grh: packet.grh.is_some(),
-            pkey: fabric.pkey(self.port, pkey_index),
+            pkey: fabric.pkey(port, pkey_index),
             pkey_index,
             immediate: packet.immediate,
             invalidated: None,

@@ -27,7 +27,7 @@ use crate::{Card, Model};
 pub use memory::GuestMemory;
 pub use reliable::run_connected;
 use serde::{Deserialize, Serialize};
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::{fmt, time::Duration};
 
 /// The log of refusals keeps this many lines, so that a driver in a loop cannot fill the memory.
@@ -75,7 +75,7 @@ trait Firmware: Send {
         address: u64,
         value: u32,
     );
-    fn port_changed(&mut self, engine: &mut Engine, fabric: &Fabric, change: PortChange);
+    fn port_changed(&mut self, engine: &mut Engine, fabric: &Fabric, port: End, change: PortChange);
 }
 
 /// All that makes a model.
@@ -103,8 +103,8 @@ struct Resources {
     event_map: HashMap<u8, u32>,
     cqs: HashMap<u32, queue::CompletionQueue>,
     qps: HashMap<u32, qp::Qp>,
-    /// The hardware numbers of the QPs that receive for QP0 and QP1.
-    special: [Option<u32>; 2],
+    /// The hardware number of each QP that receives for a port's QP0 or QP1, and which of the two it is.
+    special: BTreeMap<u32, u32>,
     /// The QPs that are attached to each multicast group.
     groups: HashMap<multicast::Gid, Vec<u32>>,
     /// Connected QPs that have sends to carry out.
@@ -115,7 +115,8 @@ struct Resources {
 
 /// The part of an HCA that is the same in every model.
 pub struct Engine {
-    port: End,
+    /// Port 1, and port 2 if there is one.
+    ports: Vec<End>,
     format: &'static queue::Format,
     pub interrupts: pci::Interrupts,
     pub memory: GuestMemory,
@@ -128,11 +129,21 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// Forgets all that the driver has made, and takes the link down.
+    /// The port that a command names.
+    fn port(&self, number: u8) -> Option<End> {
+        self.ports.iter().copied().find(|end| end.port == number)
+    }
+
+    /// The port of a QP. One that has been given none, because it never sends, counts as on the first.
+    fn port_of(&self, qp: &qp::Qp) -> End {
+        self.port(qp.attributes.port).unwrap_or(self.ports[0])
+    }
+
+    /// Forgets all that the driver has made, and takes the links down.
     fn reset(&mut self, fabric: &mut Fabric) {
         self.resources = Resources::default();
         self.interrupts.cause = 0;
-        fabric.reset(self.port);
+        self.ports.iter().for_each(|&port| fabric.reset(port));
     }
 
     /// Logs a mistake of the driver's, or of the code that calls it.
@@ -143,12 +154,12 @@ impl Engine {
     }
 
     /// Hands a MAD from the driver to the firmware's SMA or PMA. Returns false if they discard it.
-    fn mad_ifc(&mut self, fabric: &mut Fabric, origin: Origin, mad: &mut Mad) -> bool {
+    fn mad_ifc(&mut self, fabric: &mut Fabric, port: End, origin: Origin, mad: &mut Mad) -> bool {
         self.counts.mad_ifc_calls += 1;
         self.counts.mad_ifc_traps += u64::from(mad[at::METHOD] == method::TRAP);
         self.counts.mad_ifc_represses += u64::from(mad[at::METHOD] == method::TRAP_REPRESS);
         self.controls.begin_mad_command(mad[at::CLASS]);
-        fabric.answer(self.port, origin, mad)
+        fabric.answer(port, origin, mad)
     }
 }
 
@@ -160,13 +171,13 @@ pub struct Hca {
 }
 
 impl Hca {
-    pub fn new(card: Card, port: End) -> Self {
+    pub fn new(card: Card, ports: Vec<End>) -> Self {
         let design = design(card.model);
         Self {
             card,
             config: pci::Config::new(&design.pci),
             engine: Engine {
-                port,
+                ports,
                 format: &design.format,
                 interrupts: pci::Interrupts::new(&design.pci),
                 memory: GuestMemory::default(),
@@ -191,9 +202,9 @@ impl Hca {
 
     /// Returns to the state before QEMU connected. The counts and the refusals stay.
     pub fn detach(&mut self, fabric: &mut Fabric) {
-        let old = std::mem::replace(self, Self::new(self.card, self.engine.port)).engine;
+        let old = std::mem::replace(self, Self::new(self.card, self.engine.ports.clone())).engine;
         (self.engine.counts, self.engine.refusals) = (old.counts, old.refusals);
-        fabric.reset(old.port);
+        self.engine.reset(fabric);
     }
 
     pub fn read(&mut self, bar: u32, address: u64) -> u32 {
@@ -205,7 +216,8 @@ impl Hca {
         (self.firmware).write(&mut self.engine, fabric, bar, address, value);
     }
 
-    pub fn port_changed(&mut self, fabric: &Fabric, change: PortChange) {
-        self.firmware.port_changed(&mut self.engine, fabric, change);
+    pub fn port_changed(&mut self, fabric: &Fabric, port: End, change: PortChange) {
+        self.firmware
+            .port_changed(&mut self.engine, fabric, port, change);
     }
 }

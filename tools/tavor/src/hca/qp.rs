@@ -32,6 +32,7 @@ pub enum Transport {
 /// What the engine needs of a QP's context.
 #[derive(Clone, Copy, Default)]
 pub struct Attributes {
+    pub port: u8,
     pub pd: u32,
     pub send_cq: u32,
     pub receive_cq: u32,
@@ -107,11 +108,28 @@ impl Engine {
 
     /// The number by which other nodes know a QP.
     pub(super) fn wire_number(&self, number: u32) -> u32 {
-        let special = (0..).zip(self.resources.special);
-        let special = special.filter(|&(_, special)| special == Some(number));
-        (special.map(|(qp, _)| qp).next())
+        (self.resources.special.get(&number).copied())
             .or_else(|| self.resources.qps.get(&number)?.attributes.alias)
             .unwrap_or(number)
+    }
+
+    /// The QPs that receive for QP0 or for QP1, one for each port.
+    pub(super) fn special_qps(&self, name: u32) -> impl Iterator<Item = u32> + '_ {
+        let special = self.resources.special.iter();
+        special.filter_map(move |(&number, &known_as)| (known_as == name).then_some(number))
+    }
+
+    /// Makes QP `first` the QP0 or QP1 of port 1, and the next that of port 2. With 0, there is none.
+    pub(super) fn set_special_qps(&mut self, name: u32, first: u32) {
+        let special = &mut self.resources.special;
+        special.retain(|_, known_as| *known_as != name);
+        if first != 0 {
+            special.extend(
+                (first..)
+                    .take(self.ports.len())
+                    .map(|number| (number, name)),
+            );
+        }
     }
 
     /// Changes a QP's state, and runs or flushes what is queued on it.

@@ -12,6 +12,7 @@ use super::{queue::Event, receive::Received, Engine, Hca};
 use crate::bytes::LOW_24;
 use crate::fabric::Fabric;
 use crate::mad::pkeys_match;
+use crate::topology::End;
 use std::time::Duration;
 
 /// The LRH, BTH and ICRC of each packet.
@@ -21,6 +22,7 @@ const RETRY_FOR_EVER: u8 = 7;
 const RNR_WAIT: Duration = Duration::from_micros(655_360);
 
 struct Request {
+    from: End,
     slid: u16,
     dlid: u16,
     source_qp: u32,
@@ -72,14 +74,15 @@ fn exchange(
     fabric: &mut Fabric,
     request: &Request,
 ) -> Result<usize, Stall> {
-    let port = hcas[from].engine.port;
-    let to = fabric.carry(port, request.dlid, 0, 0);
-    let to = to.filter(|&to| fabric.carry(hcas[to].engine.port, request.slid, 0, 0) == Some(from));
-    let to = to.ok_or(Stall::Unanswered)?;
-    let reply = hcas[to].engine.respond(fabric, request)?;
+    let near = request.from;
+    let far = fabric.carry(near, request.dlid, 0, 0);
+    let far = far.filter(|&far| fabric.carry(far, request.slid, 0, 0) == Some(near));
+    let (far, to) =
+        (far.and_then(|far| Some((far, fabric.hca_at(far)?)))).ok_or(Stall::Unanswered)?;
+    let reply = hcas[to].engine.respond(fabric, far, request)?;
     for (port, lid, data) in [
-        (port, request.dlid, &request.data),
-        (hcas[to].engine.port, request.slid, &reply),
+        (near, request.dlid, &request.data),
+        (far, request.slid, &reply),
     ] {
         let packets = if data.is_empty() {
             1
@@ -160,14 +163,14 @@ impl Engine {
         if length > MAX_MESSAGE {
             return Err(Syndrome::LocalLength);
         }
+        let from = self.port_of(qp);
         Ok(Request {
-            slid: fabric
-                .port(self.port)
-                .source_lid(qp.attributes.path_bits.into()),
+            from,
+            slid: fabric.port(from).source_lid(qp.attributes.path_bits.into()),
             dlid: qp.attributes.remote_lid,
             source_qp: number,
             dest_qp: qp.attributes.remote_qp,
-            pkey: fabric.pkey(self.port, qp.attributes.pkey_index),
+            pkey: fabric.pkey(from, qp.attributes.pkey_index),
             psn: qp.send_psn,
             packets: length.div_ceil(128 << qp.attributes.mtu).max(1) as u32,
             send: send.clone(),
@@ -178,12 +181,14 @@ impl Engine {
     }
 
     /// The responder's side. Returns the data of an RDMA read.
-    fn respond(&mut self, fabric: &Fabric, request: &Request) -> Result<Vec<u8>, Stall> {
+    fn respond(&mut self, fabric: &Fabric, port: End, request: &Request) -> Result<Vec<u8>, Stall> {
         let (number, immediate) = (request.dest_qp, request.send.immediate);
         let has_receive = self.next_receive(number).is_some();
-        let qp = self.resources.qps.get_mut(&number);
-        let qp =
-            qp.filter(|qp| qp.expects(request, fabric.pkey(self.port, qp.attributes.pkey_index)));
+        let is_expected = self.resources.qps.get(&number).is_some_and(|qp| {
+            let pkey = fabric.pkey(port, qp.attributes.pkey_index);
+            self.port_of(qp) == port && qp.expects(request, pkey)
+        });
+        let qp = self.resources.qps.get_mut(&number).filter(|_| is_expected);
         let qp = qp.ok_or(Stall::Unanswered)?;
         let needs_receive = request.remote.is_none() || immediate.is_some();
         if needs_receive && !has_receive {

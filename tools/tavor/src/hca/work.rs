@@ -126,6 +126,7 @@ impl Engine {
                 self.resources.busy.insert(number);
                 return;
             }
+            let port = self.port_of(qp);
             match self.build_datagram(fabric, number, qp, &qp.sends[0]) {
                 Ok(packet) => {
                     self.finish_send(number, Ok(packet.payload.len()));
@@ -133,7 +134,7 @@ impl Engine {
                         0 | 1 => self.counts.mads_sent += 1,
                         _ => self.counts.ud_sent += 1,
                     }
-                    fabric.send(self.port, packet);
+                    fabric.send(port, packet);
                 }
                 Err(syndrome) => self.finish_send(number, Err(syndrome)),
             }

@@ -11,7 +11,9 @@ use crate::{Error, Result};
 use std::collections::HashMap;
 
 /// Nodes that a hand-written file gives no GUID are numbered from here.
-const LOCAL_GUIDS: u64 = 0x0200_0000_0000_0000;
+///
+/// They do not start with 0x02: `ib_srpt` listens on a node's GUID as its service ID, and the CM reserves that range.
+const LOCAL_GUIDS: u64 = 0x0600_0000_0000_0000;
 
 pub const LONG_DESCRIPTION: &str = "the description is longer than the 64 bytes that a node holds";
 
@@ -177,7 +179,7 @@ impl Builder {
         self.check_port_guids()?;
         drop(self.claims);
         let initiator = initiator.and_then(|guid| self.by_guid.get(&guid).copied());
-        Topology::with_tavors(self.nodes, links, initiator, notes)
+        Topology::new(self.nodes, links, initiator, notes)
     }
 
     /// Pairs the claims up.

@@ -57,18 +57,8 @@ impl Default for Topology {
         for port in [7, 8] {
             fabric.cable(switches.map(|switch| (switch, port)));
         }
-        let mut topology = Self {
-            nodes: fabric.nodes,
-            links: fabric.links,
-            tavors,
-            one_subnet: true,
-            notes: Notes::default(),
-            cards: Default::default(),
-        };
-        for node in tavors {
-            topology.make_tavor(End { node, port: 1 });
-        }
-        topology.with_cards(Default::default())
+        Self::new(fabric.nodes, fabric.links, None, Notes::default())
+            .expect("the default fabric has CAs")
     }
 }
 
@@ -114,7 +104,7 @@ impl Topology {
                 fabric.cable([(leaf, port), (spine, number)]);
             }
         }
-        Self::with_tavors(fabric.nodes, fabric.links, None, Notes::default())
+        Self::new(fabric.nodes, fabric.links, None, Notes::default())
     }
 
     pub(crate) fn check_size(nodes: usize, ports: usize) -> std::result::Result<(), String> {

@@ -7,6 +7,7 @@ mod cursor;
 mod generate;
 mod hosts;
 mod line;
+mod names;
 mod notes;
 mod parse;
 mod ports;
@@ -16,9 +17,11 @@ mod source;
 mod tests;
 mod write;
 
-use crate::{Card, Error, Model, Result, HCAS};
+use crate::{Error, Model, Result};
 pub(crate) use cursor::hex;
-pub(crate) use line::guid_in_name;
+pub use hosts::Hosts;
+pub(crate) use hosts::CARD_PORTS;
+pub(crate) use names::{find_node, guid_with_prefix, named_guid};
 pub(crate) use rate::{PartialRate, Rate, Speed, Width};
 use serde::{Deserialize, Serialize};
 use std::{collections::VecDeque, fs::File, io::Read, path::Path};
@@ -111,17 +114,17 @@ pub(crate) struct LinkSpec {
     pub rate: Rate,
 }
 
-/// Nodes and cables. Two of the CAs are Tavors.
+/// Nodes and cables, and the CAs that emulated HCAs are to replace.
 ///
-/// It prints as `ibnetdiscover` would list it.
+/// It prints as `ibnetdiscover` would list it, with the HCAs in place.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Topology {
     pub(crate) nodes: Vec<NodeSpec>,
     pub(crate) links: Vec<LinkSpec>,
-    pub(crate) tavors: [usize; HCAS],
-    one_subnet: bool,
+    pub(crate) hcas: Vec<hosts::Place>,
+    /// How many links an SM on the first HCA cannot reach.
+    links_out_of_reach: usize,
     notes: notes::Notes,
-    pub(crate) cards: [Card; HCAS],
 }
 
 impl Topology {
@@ -129,6 +132,8 @@ impl Topology {
     pub const MAX_NODES: usize = 1 << 16;
     /// The most ports in a fabric, cabled or not.
     pub const MAX_PORTS: usize = 1 << 20;
+    /// The most emulated HCAs in a fabric.
+    pub const MAX_HCAS: usize = 8;
     /// The size of the largest file.
     pub const MAX_BYTES: u64 = 256 << 20;
 
@@ -149,7 +154,7 @@ impl Topology {
         read().map_err(|error| Error::at_path(path, error))
     }
 
-    /// Parses `ibnetdiscover` output, and puts Tavors in place of two of its CAs.
+    /// Parses `ibnetdiscover` output, and chooses two of its CAs for Tavors.
     pub fn parse(text: &str) -> Result<Self> {
         parse::parse(text.as_bytes())
     }
@@ -164,20 +169,20 @@ impl Topology {
         self.links.len()
     }
 
-    /// The node GUID and description of each Tavor.
-    pub fn tavors(&self) -> [(u64, &str); HCAS] {
-        self.tavors
-            .map(|node| (self.nodes[node].guid, self.nodes[node].description.as_str()))
+    /// The node GUID and description of each CA that an HCA replaces.
+    pub fn replaced(&self) -> Vec<(u64, &str)> {
+        let nodes = self.hcas.iter().map(|hca| &self.nodes[hca.end.node]);
+        nodes.map(|node| (node.guid, &*node.description)).collect()
     }
 
     /// Whether an SM on the first HCA reaches every cable. Hosts with several ports may join separate subnets.
     pub fn is_one_subnet(&self) -> bool {
-        self.one_subnet
+        self.links_out_of_reach == 0
     }
 
     /// What was skipped in the file or changed on the way from it, as sentences for the user.
     pub fn notes(&self) -> Vec<String> {
-        self.notes.sentences()
+        [self.notes.sentences(), self.notes_on_hcas()].concat()
     }
 }
 

@@ -13,7 +13,7 @@ pub enum Topic {
     SkippedWord,
     NoLid,
     Rate,
-    /// About the whole file, or an emulated HCA. These are few, and all are shown.
+    /// About the whole file. These are few, and all are shown.
     Fabric,
 }
 

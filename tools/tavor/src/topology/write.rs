@@ -97,17 +97,18 @@ impl Topology {
 
 impl fmt::Display for Topology {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let first = &self.nodes[self.tavors[0]];
+        let built = self.built();
+        let first = &built.nodes[built.hcas[0].end.node];
         writeln!(
             f,
             "# Initiated from node {:016x} port {:016x}",
             first.guid, first.addresses[1].guid
         )?;
-        for (index, cables) in cables(self.nodes.len(), &self.links).iter().enumerate() {
-            Self::write_node(f, &self.nodes[index])?;
+        for (index, cables) in cables(built.nodes.len(), &built.links).iter().enumerate() {
+            Self::write_node(f, &built.nodes[index])?;
             cables
                 .iter()
-                .try_for_each(|cable| self.write_cable(f, index, cable))?;
+                .try_for_each(|cable| built.write_cable(f, index, cable))?;
         }
         Ok(())
     }

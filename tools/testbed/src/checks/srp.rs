@@ -2,9 +2,9 @@
 
 //! SRP with the stock target, initiator and tools, in the steps that an administrator takes.
 
-use crate::Cluster;
+use crate::{cluster::ACTIVE, Cluster};
 use harness::{ensure, wait_for, Context, Result};
-use tavor::Record;
+use tavor::{PortView, Record};
 
 const IS_DEVICE_MANAGEMENT: u32 = 1 << 19;
 const CONFIG: &str = "/sys/kernel/config/target";
@@ -29,10 +29,10 @@ const DREP: Message = ("CM DREP", 0x07, 0x03, 0x16);
 /// Waits until the recording has such a MAD from an HCA, delivered.
 fn expect_sent(c: &Cluster, hca: usize, message: Message) -> Result<Record> {
     let (name, class, method, attribute) = message;
-    let port = c.emu.tavor(hca);
+    let node = c.emu.tavor(hca).node;
     let wanted = |mad: &Record| {
-        (mad.from, mad.class(), mad.method(), mad.attribute())
-            == (port, Some(class), Some(method), Some(attribute))
+        (mad.from.node, mad.class(), mad.method(), mad.attribute())
+            == (node, Some(class), Some(method), Some(attribute))
             && mad.to.is_some()
     };
     wait_for(&format!("a {name} from HCA {hca}"), || {
@@ -51,14 +51,22 @@ pub fn wait_for_represses(c: &Cluster) -> Result<()> {
 /// A RAM disk that one HCA serves to the other.
 pub struct Srp {
     target: usize,
+    /// The index of the target's port: its last on the subnet.
+    portal: usize,
     initiator: usize,
 }
 
 impl Srp {
     /// Loads `ib_srpt` and exports the disk. The port must then say that it has device management.
     pub fn serve(c: &mut Cluster, target: usize) -> Result<Self> {
+        let portal = c
+            .ports(target)
+            .iter()
+            .take(2)
+            .rposition(|port| port.state == ACTIVE && port.sm_lid == c.port(0).sm_lid);
         let srp = Self {
             target,
+            portal: portal.context("the target has no active port")?,
             initiator: 1 - target,
         };
         ensure!(
@@ -90,7 +98,7 @@ impl Srp {
         let (device, gid) = (c.device(self.initiator), self.gid(c));
         // The SM learns of the capability from a trap, in its own time.
         let text = c.on(self.initiator).wait_until(&format!(
-            "umad=$(grep -lx {device} /sys/class/infiniband_mad/umad*/ibdev)
+            "umad=$(grep -lx {device} /sys/class/infiniband_mad/umad*/ibdev | sed -n 1p)
             units=$(ibsrpdm -d /dev/infiniband/$(basename ${{umad%/*}}))
             [[ $units == *{gid}*service\\[* ]] && echo \"$units\""
         ))?;
@@ -99,7 +107,7 @@ impl Srp {
             .split(heading)
             .find(|unit| unit.contains(&gid))
             .context("no unit has the GID")?;
-        let lid = format!("{:04x}", c.lid(self.target));
+        let lid = format!("{:04x}", self.port(c).lid);
         ensure!(
             crate::dump::field(unit, "port LID")? == lid,
             "the LID is not {lid}:{unit}"
@@ -119,22 +127,33 @@ impl Srp {
         Ok(format!("{heading}{}", unit.trim_end()))
     }
 
-    /// Has `srp_daemon` log in, and returns the disk that appears.
+    /// Has `srp_daemon` look once and log in, and returns the disk that appears.
     pub fn log_in(&self, c: &mut Cluster) -> Result<String> {
         c.emu.start_recording();
-        let (device, gid) = (c.device(self.initiator), self.gid(c));
+        let script = Self::daemon(&c.device(self.initiator), &self.gid(c)) + " -o";
         let guest = c.on(self.initiator);
-        // A target module serves every port of its host, so allow only the one that has the disk.
-        guest.sh(&format!(
-            "modprobe -a ib_uverbs ib_srp sd_mod
-            printf 'a dgid={gid}\\nd\\n' >/run/srp.rules
-            srp_daemon -o -e -t 60000 -f /run/srp.rules -i {device} -p 1"
-        ))?;
+        guest.sh(&script)?;
         ensure!(
             !guest.sh("ls /sys/class/srp_remote_ports")?.is_empty(),
             "ib_srp did not log in:\n{}",
             guest.kernel_log()?
         );
+        self.wait_for_disk(c)
+    }
+
+    /// The script that runs `srp_daemon` on a device. A target module serves every port of its host, so the daemon
+    /// may log in only to the one with this GID.
+    pub fn daemon(device: &str, gid: &str) -> String {
+        format!(
+            "modprobe -a ib_uverbs ib_srp sd_mod
+            printf 'a dgid={gid}\\nd\\n' >/run/srp.rules
+            exec srp_daemon -e -t 60000 -f /run/srp.rules -i {device} -p 1"
+        )
+    }
+
+    /// Waits for the disk, and for the MADs of its login in the recording. Returns the disk.
+    pub fn wait_for_disk(&self, c: &mut Cluster) -> Result<String> {
+        let guest = c.on(self.initiator);
         let disk = guest.wait_until(
             "disk=/dev/$(ls /sys/class/srp_remote_ports/*/device/../target*/*/block)
             test -b $disk && echo $disk",
@@ -206,22 +225,26 @@ impl Srp {
         wait_for_represses(c)
     }
 
+    fn port(&self, c: &Cluster) -> PortView {
+        c.ports(self.target)[self.portal]
+    }
+
     fn advertised(&self, c: &Cluster) -> bool {
-        c.port(self.target).capabilities & IS_DEVICE_MANAGEMENT != 0
+        self.port(c).capabilities & IS_DEVICE_MANAGEMENT != 0
     }
 
     fn gid(&self, c: &Cluster) -> String {
-        format!("fe80000000000000{:016x}", c.port(self.target).guid)
+        format!("fe80000000000000{:016x}", self.port(c).guid)
     }
 
     /// Sets shell variables to the target's folders in configfs, which are named by port GUID.
     fn folders(&self, c: &Cluster) -> String {
-        let [target, initiator] = [self.target, self.initiator].map(|hca| {
-            let guid = c.port(hca).guid;
-            [48, 32, 16, 0]
-                .map(|shift| format!("{:04x}", (guid >> shift) as u16))
-                .join(":")
-        });
+        let [target, initiator] =
+            [self.port(c), c.port(self.initiator)].map(|PortView { guid, .. }| {
+                [48, 32, 16, 0]
+                    .map(|shift| format!("{:04x}", (guid >> shift) as u16))
+                    .join(":")
+            });
         format!(
             "disk={CONFIG}/core/rd_mcp_0/disk portal={CONFIG}/srpt/{target}/tpgt_1
             acl=$portal/acls/{initiator}"

@@ -4,9 +4,9 @@
 
 use super::{AnyPorts, OnePort};
 use crate::fabric::counters::{self, Slot};
-use crate::fabric::{node::Node, sma, Fabric};
+use crate::fabric::{sma, Fabric};
 use crate::mad::{class, CLASS_PORT_INFO, FIRST_MULTICAST_LID};
-use crate::topology::{guid_in_name, hex, End, PartialRate};
+use crate::topology::{find_node, guid_with_prefix, hex, named_guid, End, PartialRate};
 use crate::{Error, Result};
 
 const CLASSES: [(&str, u8); 4] = [
@@ -43,10 +43,6 @@ pub fn number<T: TryFrom<u64>>(word: &str) -> Result<T> {
     let number = word.parse().ok().or_else(|| guid_with_prefix(word));
     (number.and_then(|number| number.try_into().ok()))
         .ok_or_else(|| expected(format!("a number of up to {} bits", 8 * size_of::<T>())))
-}
-
-fn guid_with_prefix(word: &str) -> Option<u64> {
-    hex(word).filter(|_| word.starts_with("0x") || word.starts_with("0X"))
 }
 
 pub fn guid(word: &str) -> Result<u64> {
@@ -103,46 +99,24 @@ pub fn counter(word: &str) -> Result<Slot> {
 }
 
 impl Fabric {
-    /// The one node with this name. A closer kind of match hides the looser ones.
+    /// The one node with this name.
     pub(super) fn node_named(&self, name: &str) -> Result<usize> {
-        let guid = guid_with_prefix(name).or(guid_in_name(name));
-        let lid = lid_in_name(name);
+        let (guid, lid) = (named_guid(name), lid_in_name(name));
         let hca = name.strip_prefix("hca").and_then(|hca| hca.parse().ok());
-        let has_word = |node: &Node| {
-            let apart = |c: char| !c.is_alphanumeric() && !"-_".contains(c);
-            let mut words = node.spec.description.split(apart);
-            !name.is_empty() && words.any(|word| word.eq_ignore_ascii_case(name))
+        let has_address = |index: usize| {
+            let node = &self.nodes[index];
+            hca.is_some() && node.tavor == hca
+                || node.agents().any(|(_, port)| {
+                    port.link.is_some() && Some(port.guid) == guid
+                        || lid.is_some_and(|lid| port.has_lid(lid))
+                })
         };
-        let tests: [&dyn Fn(&Node) -> bool; 7] = [
-            &|node| node.spec.description == name,
-            &|node| hca.is_some() && node.tavor == hca,
-            &|node| Some(node.spec.guid) == guid,
-            &|node| (node.agents()).any(|port| port.1.link.is_some() && Some(port.1.guid) == guid),
-            &|node| lid.is_some_and(|lid| node.agents().any(|port| port.1.has_lid(lid))),
-            &|node| node.spec.description.eq_ignore_ascii_case(name),
-            &has_word,
-        ];
-        for test in tests {
-            let found: Vec<_> = self.present().filter(|(_, node)| test(node)).collect();
-            match found[..] {
-                [] => {}
-                [(index, _)] => return Ok(index),
-                _ => {
-                    let some: Vec<_> = (found.iter().take(4))
-                        .map(|(_, node)| {
-                            format!("{:#018x} {:?}", node.spec.guid, node.spec.description)
-                        })
-                        .collect();
-                    let (count, some) = (found.len(), some.join(", "));
-                    return Err(Error::new(format!(
-                        "{name:?} names {count} nodes, such as {some}: give the GUID"
-                    )));
-                }
-            }
-        }
-        Err(Error::new(format!(
-            "there is no node {name:?}: \"tavor show\" lists them"
-        )))
+        let nodes = self.present().map(|(index, node)| (index, &node.spec));
+        find_node(name, &Vec::from_iter(nodes), has_address)?.ok_or_else(|| {
+            Error::new(format!(
+                "there is no node {name:?}: \"tavor show\" lists them"
+            ))
+        })
     }
 
     pub(super) fn port_of(&self, node: usize, port: u8) -> Result<End> {

@@ -21,7 +21,7 @@ fn a_port_becomes_active_only_by_way_of_armed() {
     assert_eq!(fabric.edit_port(port, |info| info[32] = 4), 0);
     assert!(matches!(
         fabric.next_event(),
-        Some((1, Event::PortChange(crate::fabric::PortChange::Active)))
+        Some((1, _, Event::PortChange(crate::fabric::PortChange::Active)))
     ));
 }
 

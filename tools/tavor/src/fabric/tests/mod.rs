@@ -102,7 +102,7 @@ impl Fabric {
     /// All that reaches the Tavors now.
     fn packets(&mut self) -> Vec<(usize, Packet)> {
         self.advance(self.now);
-        let packet = |(hca, event)| match event {
+        let packet = |(hca, _, event)| match event {
             Event::Packet(packet) => Some((hca, packet)),
             Event::PortChange(_) => None,
         };

@@ -182,17 +182,17 @@ fn no_mad_upsets_a_node() {
 }
 
 #[test]
-fn the_emulator_answers_on_a_replaced_hosts_second_port() {
-    let text = "Switch 3 \"s\"\n[1] \"a\"[1]\n[2] \"b\"[1]\n[3] \"b\"[2]
-        Ca 1 \"a\"\n[1] \"s\"[1]\nCa 2 \"b\"\n[1] \"s\"[2]\n[2] \"s\"[3]\n";
+fn the_emulator_answers_on_a_replaced_hosts_third_port() {
+    let text = "Switch 3 \"s\"\n[1] \"a\"[1]\n[2] \"b\"[1]\n[3] \"b\"[3]
+        Ca 1 \"a\"\n[1] \"s\"[1]\nCa 3 \"b\"\n[1] \"s\"[2]\n[3] \"s\"[3]\n";
     let mut fabric = Fabric::new(&Topology::parse(text).unwrap());
     fabric.set_enabled(fabric.tavor(0), true);
-    fabric.reset(fabric.tavor(1));
+    assert_eq!(fabric.hca_ports(1).len(), 2);
     let mut smp = request(class::SM_DIRECTED, sma::NODE_INFO, 0, None);
     smp.put(at::HOP_POINTER, &[1, 2]);
     smp.put(at::DR_SLID, &[0xff; 4]);
     smp.put(at::INITIAL_PATH, &[0, 1, 3]);
     let info = fabric.ask(PERMISSIVE_LID, smp).unwrap();
     let (ports, local_port) = (info[at::DATA + 3], info[at::DATA + 36]);
-    assert_eq!((ports, local_port), (2, 2));
+    assert_eq!((ports, local_port), (3, 3));
 }

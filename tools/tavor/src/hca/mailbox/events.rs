@@ -6,6 +6,7 @@ use crate::bytes::Fields;
 use crate::fabric::PortChange;
 use crate::hca::queue::{Entry, Event};
 use crate::hca::Engine;
+use crate::topology::End;
 
 pub const SIZE: usize = 32;
 const PORT_CHANGE: u8 = 0x09;
@@ -21,7 +22,7 @@ pub fn event(event: Event) -> Entry {
 }
 
 /// Tells the driver if the port has gone down or become active. It has no event for the states between.
-pub fn report_link(engine: &mut Engine, change: PortChange) {
+pub fn report_link(engine: &mut Engine, port: End, change: PortChange) {
     let mut entry = vec![0; SIZE];
     entry[1] = PORT_CHANGE;
     entry[3] = match change {
@@ -29,6 +30,6 @@ pub fn report_link(engine: &mut Engine, change: PortChange) {
         PortChange::Active => 4,
         _ => return,
     };
-    entry[12] = engine.port.port << 4;
+    entry[12] = port.port << 4;
     engine.report(entry);
 }

@@ -11,7 +11,7 @@ use super::memory::{Buffer, Region, Rights};
 use super::{multicast::Groups, Engine};
 use crate::bytes::Fields;
 use crate::fabric::{Fabric, Origin, Violation};
-use crate::{mad::Mad, Model};
+use crate::{mad::Mad, topology::End, Model};
 
 /// The register's place in BAR 0.
 pub const COMMAND: u64 = 0x8_0680;
@@ -126,7 +126,7 @@ impl Engine {
     }
 
     /// Runs a `MAD_IFC` command.
-    fn mailbox_mad_ifc(&mut self, fabric: &mut Fabric, command: &Command) -> Outcome {
+    fn mailbox_mad_ifc(&mut self, fabric: &mut Fabric, port: End, command: &Command) -> Outcome {
         let mut mad: Mad = self.inbox(command)?;
         let ignore_m_key = command.variant & 1 != 0;
         let origin = if ignore_m_key {
@@ -134,30 +134,26 @@ impl Engine {
         } else {
             Origin::Lid((command.modifier >> 16) as u16)
         };
-        if !self.mad_ifc(fabric, origin, &mut mad) {
+        if !self.mad_ifc(fabric, port, origin, &mut mad) {
             return Err(Failure::NotHandled);
         }
         self.outbox(command, &mad)
     }
 }
 
-/// Runs a command that names the port.
+/// Runs a command that names a port.
 pub fn port_command(engine: &mut Engine, fabric: &mut Fabric, command: &Command) -> Outcome {
-    if command.modifier as u8 != engine.port.port {
-        return Err(Failure::BadParameter);
-    }
+    let port = (engine.port(command.modifier as u8)).ok_or(Failure::BadParameter)?;
     match command.opcode {
-        op::MAD_IFC => engine.mailbox_mad_ifc(fabric, command)?,
+        op::MAD_IFC => engine.mailbox_mad_ifc(fabric, port, command)?,
         op::SET_IB => {
             let inbox = engine.inbox::<8>(command)?;
             if inbox.be32(0) & 1 != 0 {
-                fabric
-                    .port_mut(engine.port)
-                    .clear_violations(Violation::Queue);
+                fabric.port_mut(port).clear_violations(Violation::Queue);
             }
-            fabric.set_capabilities(engine.port, inbox.be32(4));
+            fabric.set_capabilities(port, inbox.be32(4));
         }
-        opcode => fabric.set_enabled(engine.port, opcode == op::INIT_IB),
+        opcode => fabric.set_enabled(port, opcode == op::INIT_IB),
     }
     Ok(())
 }

@@ -47,6 +47,9 @@ const OPTIONAL: &[Optional] = &[
 
 /// Where a card has the fields that the two do not have in the same place.
 pub struct Layout {
+    pub port: fn(&Parameters) -> u8,
+    /// The bytes that the step from Init to RTR sets on this card alone, whatever the optional mask says.
+    pub ready_to_receive: &'static [usize],
     pub pd: usize,
     pub pkey_index: usize,
     pub path_bits: usize,
@@ -67,6 +70,7 @@ fn transport(context: &Parameters) -> Result<Transport, Failure> {
 
 fn attributes(context: &Parameters, layout: &Layout) -> Attributes {
     Attributes {
+        port: (layout.port)(context),
         pd: context.be24(layout.pd),
         send_cq: context.be24(at::SEND_CQ),
         receive_cq: context.be24(at::RECEIVE_CQ),
@@ -165,6 +169,9 @@ impl Contexts {
             (State::Init, State::ReadyToReceive) => {
                 for (at, size) in [(at::MTU, 1), (at::REMOTE_QP, 4), (at::RECEIVE_PSN, 4)] {
                     context.put(at, &new[span(at, size)]);
+                }
+                for &at in layout.ready_to_receive {
+                    context[at] = new[at];
                 }
                 qp.receive_psn = new.be24(at::RECEIVE_PSN);
             }

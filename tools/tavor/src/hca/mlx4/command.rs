@@ -33,7 +33,7 @@ pub mod op {
     pub const MAP_FA: u32 = 0xfff;
 }
 
-/// The variant of `MOD_STAT_CFG` that asks for the port's GUID.
+/// The variant of `MOD_STAT_CFG` that asks for a port's GUID.
 const READ_GUID: u8 = 2;
 /// In the word of a region's protection domain.
 const FAST_REGISTRATION: u32 = 1 << 27;
@@ -71,13 +71,20 @@ impl ConnectX3 {
             op::RUN_FW if !self.is_running => self.is_running = true,
             op::UNMAP_FA if !is_open => self.is_running = false,
             _ if !self.is_running => return Err(Failure::WrongSystemState),
-            op::QUERY_DEV_LIM => engine.outbox(command, &query::limits(self.has_port_events))?,
+            op::QUERY_DEV_LIM => engine.outbox(
+                command,
+                &query::limits(engine.ports.len() as u8, self.has_port_events),
+            )?,
             op::QUERY_ADAPTER => engine.outbox(command, &adapter(Model::Mlx4))?,
-            op::QUERY_PORT if command.modifier == u32::from(engine.port.port) => {
+            op::QUERY_PORT if engine.port(command.modifier as u8).is_some() => {
                 engine.outbox(command, &query::port())?
             }
             op::MOD_STAT_CFG if command.variant == READ_GUID => {
-                let (guid, mut reply) = (fabric.port(engine.port).guid, [0; 32]);
+                let port = engine.port((command.modifier >> 8) as u8);
+                let (guid, mut reply) = (
+                    fabric.port(port.ok_or(Failure::BadParameter)?).guid,
+                    [0; 32],
+                );
                 reply.put32(0x14, (guid >> 32) as u32);
                 reply.put32(0x1c, guid as u32);
                 engine.outbox(command, &reply)?;
@@ -167,9 +174,10 @@ impl Open {
                 let in_use = |group: &[u8], slot: (usize, &[u8])| slot.0 < group.be24(4) as usize;
                 group_command(engine, command, &mut self.groups, self.group_size, in_use)?
             }
-            // The numbers come in pairs, for a card with two ports.
+            // The numbers come in pairs, even on a card with one port.
             op::CONF_SPECIAL_QP if number % 8 == 0 => {
-                engine.resources.special = [0, 2].map(|qp| (number != 0).then_some(number + qp));
+                engine.set_special_qps(0, number);
+                engine.set_special_qps(1, if number == 0 { 0 } else { number + 2 });
             }
             op::RST2INIT => {
                 self.qp_table.check(icm, number)?;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A ConnectX-3 with one InfiniBand port, as `mlx4_core` and `mlx4_ib` see it.
+//! A ConnectX-3 with InfiniBand ports, as `mlx4_core` and `mlx4_ib` see it.
 
 mod command;
 mod entries;
@@ -16,7 +16,7 @@ use super::queue::{Armed, Consumed, Format};
 use super::{pci, Design, Engine, Firmware};
 use crate::bytes::LOW_24;
 use crate::fabric::{Fabric, PortChange};
-use crate::{Feature, Model};
+use crate::{topology::End, Feature, Model};
 
 const REGISTERS: u32 = 0;
 const DOORBELLS: u32 = 2;
@@ -141,9 +141,15 @@ impl Firmware for ConnectX3 {
     }
 
     /// Without port management events, the driver learns of all but the link's state by watching SMPs.
-    fn port_changed(&mut self, engine: &mut Engine, fabric: &Fabric, change: PortChange) {
-        events::report_link(engine, change);
-        let entry = entries::port_management(engine.port.port, fabric.port(engine.port), change);
+    fn port_changed(
+        &mut self,
+        engine: &mut Engine,
+        fabric: &Fabric,
+        port: End,
+        change: PortChange,
+    ) {
+        events::report_link(engine, port, change);
+        let entry = entries::port_management(port.port, fabric.port(port), change);
         if let Some(entry) = entry.filter(|_| self.has_port_events) {
             engine.report(entry);
         }

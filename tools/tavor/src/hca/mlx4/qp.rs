@@ -31,6 +31,8 @@ pub mod at {
 }
 
 const LAYOUT: Layout = Layout {
+    port: |context| 1 + ((context[at::SCHEDULE] >> 6) & 1),
+    ready_to_receive: &[at::SCHEDULE],
     pd: at::PD,
     pkey_index: at::PKEY_INDEX,
     path_bits: at::PATH_BITS,

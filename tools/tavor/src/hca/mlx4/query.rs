@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the firmware says about itself, the card and its port.
+//! What the firmware says about itself, the card and its ports.
 
 use crate::{bytes::Fields, Model};
 
@@ -28,34 +28,34 @@ pub fn firmware() -> Reply {
     reply
 }
 
-pub fn limits(has_port_events: bool) -> Reply {
+pub fn limits(ports: u8, has_port_events: bool) -> Reply {
     let mut reply = [0; 256];
     // Nearly all of these are logarithms to base 2. An SRQ can hold nothing, so the driver makes none.
     for (at, value) in [
-        (0x11, 14),   // Work requests on a queue
-        (0x12, 6),    // Reserved QPs
-        (0x13, 24),   // QPs
-        (0x19, 22),   // Entries on a CQ
-        (0x1a, 7),    // Reserved CQs
-        (0x1b, 24),   // CQs
-        (0x1d, 24),   // Memory regions
-        (0x1f, 6),    // EQs
-        (0x20, 0x40), // Reserved entries of the translation table
-        (0x22, 8),    // Reserved regions, which keeps the key that ends a scatter list out of use
-        (0x29, 7),    // RDMA reads from a QP
-        (0x2b, 7),    // RDMA reads to a QP
-        (0x2f, 24),   // RDMA reads in all
-        (0x35, 15),   // ACK delay
-        (0x37, 1),    // Ports, as a plain count
-        (0x38, 30),   // The size of a message
-        (0x48, 0x10), // One reserved doorbell page
-        (0x4b, 12),   // The smallest page
-        (0x51, 32),   // Gather entries, as a plain count
-        (0x55, 32),   // Scatter entries, too
-        (0x61, 8),    // QPs in a multicast group
-        (0x63, 13),   // Multicast groups
-        (0x64, 0x40), // Four reserved protection domains
-        (0x65, 17),   // Protection domains
+        (0x11, 14),    // Work requests on a queue
+        (0x12, 6),     // Reserved QPs
+        (0x13, 24),    // QPs
+        (0x19, 22),    // Entries on a CQ
+        (0x1a, 7),     // Reserved CQs
+        (0x1b, 24),    // CQs
+        (0x1d, 24),    // Memory regions
+        (0x1f, 6),     // EQs
+        (0x20, 0x40),  // Reserved entries of the translation table
+        (0x22, 8),     // Reserved regions, which keeps the key that ends a scatter list out of use
+        (0x29, 7),     // RDMA reads from a QP
+        (0x2b, 7),     // RDMA reads to a QP
+        (0x2f, 24),    // RDMA reads in all
+        (0x35, 15),    // ACK delay
+        (0x37, ports), // Ports, as a plain count
+        (0x38, 30),    // The size of a message
+        (0x48, 0x10),  // One reserved doorbell page
+        (0x4b, 12),    // The smallest page
+        (0x51, 32),    // Gather entries, as a plain count
+        (0x55, 32),    // Scatter entries, too
+        (0x61, 8),     // QPs in a multicast group
+        (0x63, 13),    // Multicast groups
+        (0x64, 0x40),  // Four reserved protection domains
+        (0x65, 17),    // Protection domains
     ] {
         reply[at] = value;
     }

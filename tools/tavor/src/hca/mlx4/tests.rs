@@ -18,7 +18,7 @@ struct Bench(Hca, Fabric);
 impl Bench {
     fn new() -> Self {
         let fabric = crate::fabric::tests::subnet();
-        let mut hca = Hca::new(Model::Mlx4.into(), fabric.tavor(0));
+        let mut hca = Hca::new(Model::Mlx4.into(), fabric.hca_ports(0));
         let file = tempfile::tempfile().unwrap();
         file.set_len(MEMORY).unwrap();
         hca.engine.memory.map(0, MEMORY, file, 0).unwrap();

@@ -21,9 +21,9 @@ const GENERAL: u16 = 0;
 const ATOMIC: u16 = 3;
 
 impl Mlx5 {
-    pub(super) fn capabilities(&self, group: u16, out: &mut [u8]) -> Outcome {
+    pub(super) fn capabilities(&self, ports: u32, group: u16, out: &mut [u8]) -> Outcome {
         match group {
-            GENERAL => self.general_capabilities(out),
+            GENERAL => self.general_capabilities(ports, out),
             // The CM allows atomics on each connection that it accepts, which the driver refuses unless the two
             // operations are declared. No size is declared for them, so programs are told that there are none.
             ATOMIC => Field(0x90, 16).set(out, 3),
@@ -32,7 +32,7 @@ impl Mlx5 {
         Ok(())
     }
 
-    fn general_capabilities(&self, out: &mut [u8]) {
+    fn general_capabilities(&self, ports: u32, out: &mut [u8]) {
         let has = |feature| u32::from(self.card.has(feature));
         for (field, value) in [
             // log_max_srq_sz. This allows the driver's own placeholders, and no SRQ that could be of use.
@@ -50,7 +50,7 @@ impl Mlx5 {
             (Field(0x15a, 6), 4),              // log_max_ra_res_qp
             (Field(0x1a2, 1), has(Feature::IbVirt)), // ib_virt
             (Field(0x1ab, 5), 15),             // local_ca_ack_delay
-            (Field(0x1b8, 8), 1),              // num_ports
+            (Field(0x1b8, 8), ports),          // num_ports
             (Field(0x1c3, 5), 30),             // log_max_msg
             (Field(0x21e, 1), 1),              // atomic
             (Field(0x236, 2), 3),              // qkv and pkv: the key violation counters

@@ -198,7 +198,8 @@ impl Mlx5 {
             // The firmware wants none of the host's pages.
             (op::QUERY_PAGES, _) => {}
             (op::QUERY_HCA_CAP, _) => {
-                self.capabilities(command.variant() >> 1, &mut command.output[HEADER..])?
+                let ports = engine.ports.len() as u32;
+                self.capabilities(ports, command.variant() >> 1, &mut command.output[HEADER..])?
             }
             (op::SET_HCA_CAP, Enabled) => {
                 let log_uar_size = LOG_UAR_SIZE.get(&command.input[HEADER..]);
@@ -208,7 +209,7 @@ impl Mlx5 {
             (op::ACCESS_REG, _) => self.access_register(engine, fabric, command)?,
             (op::INIT_HCA, Enabled) => {
                 self.stage = Running;
-                fabric.set_enabled(engine.port, true);
+                (engine.ports.iter()).for_each(|&port| fabric.set_enabled(port, true));
             }
             (_, Enabled) | (op::DISABLE_HCA | op::SET_ISSI | op::SET_HCA_CAP | op::INIT_HCA, _) => {
                 return Err(Failure::WrongCardState)

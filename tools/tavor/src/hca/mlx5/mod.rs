@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A ConnectX-5 with one InfiniBand port, as `mlx5_core` and `mlx5_ib` see it.
+//! A ConnectX-5 with InfiniBand ports, as `mlx5_core` and `mlx5_ib` see it.
 
 mod bits;
 mod capabilities;
@@ -17,7 +17,7 @@ use super::queue::{Armed, Consumed, Format};
 use super::{pci, Design, Engine, Firmware};
 use crate::bytes::LOW_24;
 use crate::fabric::{Fabric, PortChange};
-use crate::{Card, Model};
+use crate::{topology::End, Card, Model};
 use objects::{Kind, Objects};
 use std::collections::HashMap;
 
@@ -178,8 +178,8 @@ impl Firmware for Mlx5 {
         }
     }
 
-    fn port_changed(&mut self, engine: &mut Engine, _: &Fabric, change: PortChange) {
-        if let Some(entry) = entries::port_change(engine.port.port, change) {
+    fn port_changed(&mut self, engine: &mut Engine, _: &Fabric, port: End, change: PortChange) {
+        if let Some(entry) = entries::port_change(port.port, change) {
             engine.report(entry);
         }
     }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The commands that read and change the port: MADs for the firmware, the virtual port's context, and registers.
+//! The commands that read and change a port: MADs for the firmware, the virtual port's context, and registers.
 
 use super::capabilities::GIDS;
 use super::command::{op, require, Command, Failure, Outcome, HEADER};
@@ -9,7 +9,7 @@ use crate::bytes::Fields;
 use crate::fabric::{Fabric, Origin};
 use crate::hca::Engine;
 use crate::mad::{self, at, class, method, Block, Mad};
-use crate::Feature;
+use crate::{topology::End, Feature};
 
 /// Registers, under the driver's names.
 const PCAP: u16 = 0x5001;
@@ -31,10 +31,15 @@ const HOST_SERVICES: u32 = (1 << 16) | (1 << 17) | (1 << 19) | (1 << 20) | (1 <<
 const CAPABILITIES: Field = Field(0x200, 32);
 const SELECTED_CAPABILITIES: Field = Field(0x220, 32);
 
+/// The port that a command names. The driver leaves the number out where it means the first.
+fn named_port(engine: &Engine, number: u8) -> Result<End, Failure> {
+    engine.port(number.max(1)).ok_or(Failure::BadParameter)
+}
+
 /// An attribute, as the card's own SMA has it.
-fn attribute(engine: &Engine, fabric: &mut Fabric, attribute: u16) -> Block {
+fn attribute(fabric: &mut Fabric, port: End, attribute: u16) -> Block {
     let mut smp = mad::new(class::SM, method::GET, attribute, 0);
-    fabric.answer(engine.port, Origin::Driver, &mut smp);
+    fabric.answer(port, Origin::Driver, &mut smp);
     smp.array(at::DATA)
 }
 
@@ -56,13 +61,13 @@ impl Mlx5 {
         command: &mut Command,
     ) -> Outcome {
         let mut mad: Mad = command.input.array(HEADER);
-        require(command.input[11] == engine.port.port)?;
+        let port = (engine.port(command.input[11])).ok_or(Failure::BadParameter)?;
         require(self.card.has(Feature::Smi) || !class::is_sm(mad[at::CLASS]))?;
         let origin = match command.variant() & 1 {
             0 => Origin::Lid(command.input.be16(8)),
             _ => Origin::Driver,
         };
-        if !engine.mad_ifc(fabric, origin, &mut mad) {
+        if !engine.mad_ifc(fabric, port, origin, &mut mad) {
             return Err(Failure::NotHandled);
         }
         command.output.put(HEADER, &mad);
@@ -79,17 +84,11 @@ impl Mlx5 {
             }
     }
 
-    fn set_capabilities(
-        &self,
-        engine: &Engine,
-        fabric: &mut Fabric,
-        new: u32,
-        selected: u32,
-    ) -> Outcome {
-        let old = fabric.port(engine.port).capabilities();
+    fn set_capabilities(&self, fabric: &mut Fabric, port: End, new: u32, selected: u32) -> Outcome {
+        let old = fabric.port(port).capabilities();
         let changed = (old ^ new) & selected;
         require(changed & !self.host_capabilities() == 0)?;
-        fabric.set_capabilities(engine.port, old ^ changed);
+        fabric.set_capabilities(port, old ^ changed);
         Ok(())
     }
 
@@ -102,32 +101,33 @@ impl Mlx5 {
         if !self.card.has(Feature::IbVirt) {
             return Err(Failure::UnknownOpcode);
         }
+        let port = named_port(engine, command.input[9] & 0xf)?;
         let (opcode, index) = (command.opcode(), command.input.be16(14));
         let (new, out) = (&command.input[HEADER..], &mut command.output[HEADER..]);
         match opcode {
-            op::QUERY_HCA_VPORT_CONTEXT => self.vport_context(engine, fabric, out),
+            op::QUERY_HCA_VPORT_CONTEXT => self.vport_context(fabric, port, out),
             op::MODIFY_HCA_VPORT_CONTEXT => self.set_capabilities(
-                engine,
                 fabric,
+                port,
                 CAPABILITIES.get(new),
                 SELECTED_CAPABILITIES.get(new),
             )?,
             op::QUERY_HCA_VPORT_GID => {
                 require(index < GIDS)?;
                 // The other entries have the prefix and no GUID.
-                let gid = fabric.port(engine.port).gid();
+                let gid = fabric.port(port).gid();
                 out.put(0, if index == 0 { &gid } else { &gid[..8] });
             }
             _ => {
                 require(usize::from(index) < self.card.model.pkeys())?;
-                out.put16(2, fabric.pkey(engine.port, index));
+                out.put16(2, fabric.pkey(port, index));
             }
         }
         Ok(())
     }
 
-    fn vport_context(&self, engine: &Engine, fabric: &mut Fabric, out: &mut [u8]) {
-        let [node, info] = [NODE_INFO, PORT_INFO].map(|name| attribute(engine, fabric, name));
+    fn vport_context(&self, fabric: &mut Fabric, port: End, out: &mut [u8]) {
+        let [node, info] = [NODE_INFO, PORT_INFO].map(|name| attribute(fabric, port, name));
         // The GUIDs of the system, the port and the node.
         for (to, from) in [(0x28, 4), (0x30, 20), (0x38, 12)] {
             out.put64(to, node.be64(from));
@@ -161,13 +161,14 @@ impl Mlx5 {
     ) -> Outcome {
         let (register, writing) = (command.input.be16(10), command.variant() == 0);
         let (new, out) = (&command.input[HEADER..], &mut command.output[HEADER..]);
-        require(!matches!(register, PCAP | PMTU | PTYS | PVLC) || new[1] == engine.port.port)?;
-        let info = attribute(engine, fabric, PORT_INFO);
+        let is_of_a_port = matches!(register, PCAP | PMTU | PTYS | PVLC);
+        let port = named_port(engine, if is_of_a_port { new[1] } else { 1 })?;
+        let info = attribute(fabric, port, PORT_INFO);
         match (register, writing) {
             (HOST_ENDIANNESS, true) => {}
-            (PCAP, true) => self.set_capabilities(engine, fabric, new.be32(4), u32::MAX)?,
-            (NODE_DESC, true) => fabric.describe(engine.port, &new.array(0)),
-            (NODE_DESC, false) => out.put(0, &attribute(engine, fabric, NODE_DESCRIPTION)),
+            (PCAP, true) => self.set_capabilities(fabric, port, new.be32(4), u32::MAX)?,
+            (NODE_DESC, true) => fabric.describe(port, &new.array(0)),
+            (NODE_DESC, false) => out.put(0, &attribute(fabric, port, NODE_DESCRIPTION)),
             (PTYS, false) => link_rate(out, &info),
             (PMTU, false) => {
                 // The largest MTU and the one in use, in bytes.

@@ -123,6 +123,7 @@ impl Context {
     fn attributes(&self) -> Attributes {
         let get = |field: Field| field.get(&self.bytes);
         Attributes {
+            port: get(at::PORT) as u8,
             pd: get(at::PD),
             send_cq: get(at::SEND_CQ),
             receive_cq: get(at::RECEIVE_CQ),
@@ -184,9 +185,7 @@ impl Mlx5 {
                 self.objects.remove(Kind::Qp, number)?;
                 self.qps.remove(&number);
                 resources.qps.remove(&number);
-                resources.special = resources
-                    .special
-                    .map(|special| special.filter(|&special| special != number));
+                resources.special.remove(&number);
                 for members in resources.groups.values_mut() {
                     members.retain(|&member| member != number);
                 }
@@ -214,7 +213,7 @@ impl Mlx5 {
             QP1 => Some(1),
             _ => None,
         };
-        if special.is_some_and(|qp| engine.resources.special[qp].is_some()) {
+        if special.is_some_and(|qp| engine.special_qps(qp).count() == engine.ports.len()) {
             return Err(Failure::ResourceInUse);
         }
         let needs = [
@@ -227,7 +226,7 @@ impl Mlx5 {
         let needs = &needs[usize::from(context.manages_keys())..];
         let number = self.create(command, Kind::Qp, needs)?;
         if let Some(qp) = special {
-            engine.resources.special[qp] = Some(number);
+            engine.resources.special.insert(number, qp);
         }
         self.qps.insert(number, context);
         Ok(())

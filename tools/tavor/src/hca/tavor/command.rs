@@ -49,7 +49,9 @@ impl Tavor {
             op::SYS_EN | op::SYS_DIS | op::SYNC_TPT | op::NOP => {}
             op::QUERY_FW => engine.outbox(command, &query::firmware())?,
             op::QUERY_DDR => engine.outbox(command, &query::ddr())?,
-            op::QUERY_DEV_LIM => engine.outbox(command, &query::limits())?,
+            op::QUERY_DEV_LIM => {
+                engine.outbox(command, &query::limits(engine.ports.len() as u8))?
+            }
             op::QUERY_ADAPTER => engine.outbox(command, &adapter(Model::Tavor))?,
             op::INIT_HCA => self.groups.buckets = engine.inbox::<0x200>(command)?.be16(0xd6).into(),
             op::CLOSE_HCA => self.reset(engine, fabric),
@@ -60,10 +62,8 @@ impl Tavor {
                 let in_use = |_: &[u8], slot: (usize, &[u8])| slot.1[0] & 0x80 != 0;
                 group_command(engine, command, &mut self.groups, GROUP_SIZE, in_use)?
             }
-            op::CONF_SPECIAL_QP => {
-                let number = command.modifier & LOW_24;
-                let special = (engine.resources.special).get_mut(usize::from(command.variant));
-                *special.ok_or(Failure::BadParameter)? = (number != 0).then_some(number);
+            op::CONF_SPECIAL_QP if command.variant <= 1 => {
+                engine.set_special_qps(command.variant.into(), command.modifier & LOW_24)
             }
             op::RST2INIT..=op::QUERY_QP | op::INIT2INIT | op::SQD2SQD => {
                 self.qps.execute(engine, fabric, command, &qp::LAYOUT)?

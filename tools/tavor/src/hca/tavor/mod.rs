@@ -15,7 +15,7 @@ use super::queue::{Armed, Consumed, Format};
 use super::{multicast, pci, Design, Engine, Firmware};
 use crate::bytes::LOW_24;
 use crate::fabric::{Fabric, PortChange};
-use crate::Model;
+use crate::{topology::End, Model};
 use std::collections::HashMap;
 
 const REGISTERS: u32 = 0;
@@ -147,7 +147,7 @@ impl Firmware for Tavor {
     }
 
     /// The driver learns of all other changes by watching SMPs.
-    fn port_changed(&mut self, engine: &mut Engine, _: &Fabric, change: PortChange) {
-        events::report_link(engine, change);
+    fn port_changed(&mut self, engine: &mut Engine, _: &Fabric, port: End, change: PortChange) {
+        events::report_link(engine, port, change);
     }
 }

@@ -22,6 +22,8 @@ pub mod at {
 }
 
 pub const LAYOUT: Layout = Layout {
+    port: |context| context[at::PORT] & 3,
+    ready_to_receive: &[],
     pd: at::PD,
     pkey_index: at::PKEY_INDEX,
     path_bits: at::PATH_BITS,

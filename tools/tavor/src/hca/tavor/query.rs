@@ -28,37 +28,37 @@ pub fn ddr() -> Reply {
     reply
 }
 
-pub fn limits() -> Reply {
+pub fn limits(ports: u8) -> Reply {
     let mut reply = [0; 256];
     // Nearly all of these are logarithms to base 2.
     for (at, value) in [
-        (0x11, 16),   // Work requests on a queue
-        (0x12, 4),    // Reserved QPs
-        (0x13, 24),   // QPs
-        (0x19, 17),   // Entries on a CQ
-        (0x1a, 7),    // Reserved CQs
-        (0x1b, 24),   // CQs
-        (0x1d, 24),   // Memory regions
-        (0x1f, 6),    // EQs
-        (0x21, 30),   // The size of a region
-        (0x22, 4),    // Reserved regions
-        (0x23, 24),   // Segments of the translation table
-        (0x27, 16),   // Address vectors
-        (0x29, 7),    // RDMA reads from a QP
-        (0x2b, 7),    // RDMA reads to a QP
-        (0x2f, 24),   // RDMA reads in all
-        (0x35, 15),   // ACK delay
-        (0x36, 0x43), // MTU 2048, 1x and 4x
-        (0x37, 0x41), // Eight VLs, one port
-        (0x3b, 0),    // GIDs
-        (0x3f, 2),    // P_Keys
-        (0x48, 0x10), // One reserved doorbell page
-        (0x4b, 12),   // The smallest page
-        (0x51, 59),   // Scatter entries, as a plain count
-        (0x61, 5),    // QPs in a multicast group
-        (0x63, 13),   // Multicast groups
-        (0x64, 0x40), // Four reserved protection domains
-        (0x65, 24),   // Protection domains
+        (0x11, 16),           // Work requests on a queue
+        (0x12, 4),            // Reserved QPs
+        (0x13, 24),           // QPs
+        (0x19, 17),           // Entries on a CQ
+        (0x1a, 7),            // Reserved CQs
+        (0x1b, 24),           // CQs
+        (0x1d, 24),           // Memory regions
+        (0x1f, 6),            // EQs
+        (0x21, 30),           // The size of a region
+        (0x22, 4),            // Reserved regions
+        (0x23, 24),           // Segments of the translation table
+        (0x27, 16),           // Address vectors
+        (0x29, 7),            // RDMA reads from a QP
+        (0x2b, 7),            // RDMA reads to a QP
+        (0x2f, 24),           // RDMA reads in all
+        (0x35, 15),           // ACK delay
+        (0x36, 0x43),         // MTU 2048, 1x and 4x
+        (0x37, 0x40 | ports), // Eight VLs, and the ports as a plain count
+        (0x3b, 0),            // GIDs
+        (0x3f, 2),            // P_Keys
+        (0x48, 0x10),         // One reserved doorbell page
+        (0x4b, 12),           // The smallest page
+        (0x51, 59),           // Scatter entries, as a plain count
+        (0x61, 5),            // QPs in a multicast group
+        (0x63, 13),           // Multicast groups
+        (0x64, 0x40),         // Four reserved protection domains
+        (0x65, 24),           // Protection domains
     ] {
         reply[at] = value;
     }

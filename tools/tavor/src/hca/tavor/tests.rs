@@ -46,7 +46,9 @@ impl Pair {
     fn new() -> Self {
         let fabric = crate::fabric::tests::subnet();
         let mut pair = Self(Machine {
-            hcas: [0, 1].map(|hca| Hca::new(Card::default(), fabric.tavor(hca))),
+            hcas: [0, 1]
+                .map(|hca| Hca::new(Card::default(), fabric.hca_ports(hca)))
+                .into(),
             fabric,
         });
         (0..2).for_each(|hca| pair.open(hca));

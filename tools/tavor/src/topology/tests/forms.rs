@@ -42,10 +42,6 @@ fn parse(text: &str) -> Topology {
     Topology::parse(text).unwrap_or_else(|error| panic!("{error} in\n{text}"))
 }
 
-fn has_note(topology: &Topology, start: &str) -> bool {
-    topology.notes().iter().any(|note| note.starts_with(start))
-}
-
 #[test]
 fn what_a_terminal_adds_makes_no_difference_in_either_form() {
     for text in [CLEAN, PORTS] {
@@ -134,7 +130,7 @@ fn the_oldest_form_has_descriptions_without_quotes() {
     }
     assert_eq!(parse(&text), parse(CLEAN));
     let typed = parse("Ca 1 \"a\" # my host\n[1] \"b\"[1]\nCa 1 \"b\"\n[1] \"a\"[1]");
-    assert_eq!(typed.tavors()[0].1, "a");
+    assert_eq!(typed.replaced()[0].1, "a");
 }
 
 #[test]
@@ -187,40 +183,6 @@ fn rates_are_read_in_every_spelling() {
             "{notes}"
         );
     }
-}
-
-#[test]
-fn a_replaced_host_keeps_all_its_cables() {
-    let topology = parse(CLEAN);
-    assert_eq!(
-        topology.tavors(),
-        [(0x20, "bob hca0"), (0x10, "ann's hca0")]
-    );
-    assert_eq!(topology.link_count(), 3);
-    assert_eq!(topology.links[2].rate.to_string(), "1xDDR");
-    assert!(topology.is_one_subnet());
-    assert!(has_note(
-        &topology,
-        "hca 1 \"ann's hca0\": the guest drives"
-    ));
-}
-
-#[test]
-fn both_hcas_go_on_one_of_two_subnets() {
-    let topology = parse(
-        "Switch 2 \"a\"\n[1] \"x\"[1]\n[2] \"y\"[2]\nSwitch 2 \"b\"\n[1] \"x\"[2]\n[2] \"y\"[1]
-        Hca 2 \"x\"\n[1] \"a\"[1]\n[2] \"b\"[1]\nHca 2 \"y\"\n[1] \"b\"[2]\n[2] \"a\"[2]\n",
-    );
-    let hosts: Vec<_> = topology
-        .links
-        .iter()
-        .map(|link| link.ends[1].port)
-        .collect();
-    assert_eq!(hosts, [1, 1, 2, 2]);
-    assert!(!topology.is_one_subnet());
-    assert!(has_note(&topology, "the file holds separate subnets"));
-    assert!(has_note(&topology, "hca 1 \"y\": ports 1 and 2 change"));
-    assert_eq!(parse(&topology.to_string()), topology);
 }
 
 /// The inputs have no end, so a reader that kept or awaited all of one would never return.

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
 mod forms;
+mod hosts;
 
 use super::*;
 
@@ -42,13 +43,17 @@ fn sample() -> Topology {
     Topology::parse(SAMPLE).unwrap()
 }
 
+fn has_note(topology: &Topology, start: &str) -> bool {
+    topology.notes().iter().any(|note| note.starts_with(start))
+}
+
 fn refusal(text: &str) -> String {
     Topology::parse(text).unwrap_err().to_string()
 }
 
 #[test]
 fn reads_nodes_addresses_and_rates() {
-    let topology = sample();
+    let topology = sample().built();
     let counts = (
         topology.count(Kind::Switch),
         topology.count(Kind::Ca),
@@ -88,9 +93,9 @@ fn reads_nodes_addresses_and_rates() {
 
 #[test]
 fn tavors_replace_the_initiator_and_a_far_host_but_no_aggregation_node() {
-    let topology = sample();
+    let topology = sample().built();
     assert_eq!(
-        topology.tavors(),
+        topology.replaced(),
         [(0xc2, "host two"), (0xc1, r#"host   "one" #1"#)]
     );
     assert_eq!(topology.nodes[3].ports(), 2);
@@ -104,7 +109,7 @@ fn line_ends_spacing_and_case_make_no_difference() {
         SAMPLE.replace('\n', "\r\n"),
         SAMPLE.replace('\n', "\r"),
         SAMPLE.replace('\n', " \n\n\t "),
-        SAMPLE.replace('\t', "\u{a0} "),
+        SAMPLE.replace(['\t', ' '], "\u{a0}"),
         SAMPLE
             .replace('[', " [ ")
             .replace(']', " ] ")
@@ -139,7 +144,9 @@ fn reads_utf16_files() {
 #[test]
 fn a_hand_written_file_needs_no_guids() {
     let topology = Topology::parse("Hca 1 \"a\"\n[1] \"b\"[1]\nHca 1 \"b\"\n[1] \"a\"[1]").unwrap();
-    let [(a, first), (b, second)] = topology.tavors();
+    let [(a, first), (b, second)] = topology.replaced()[..] else {
+        panic!("not two HCAs");
+    };
     assert_eq!((first, second), ("a", "b"));
     assert_ne!(a, b);
 }
@@ -248,7 +255,10 @@ fn what_is_printed_reads_back() {
     ] {
         let text = topology.to_string();
         assert_eq!(Topology::parse(&text).unwrap().to_string(), text);
-        assert_eq!(Topology::parse(&text).unwrap().tavors(), topology.tavors());
+        assert_eq!(
+            Topology::parse(&text).unwrap().replaced(),
+            topology.replaced()
+        );
     }
 }
 
@@ -282,7 +292,7 @@ fn sizes_past_the_limits_are_refused() {
         (255, 1, 1),
         (2, 0, 2),
         (2, 200, 200),
-        (1, 1, 1),
+        (1, 1, 0),
         (2, 1, usize::MAX),
     ] {
         assert!(Topology::fat_tree(leaves, spines, hosts).is_err());

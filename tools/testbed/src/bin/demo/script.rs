@@ -2,9 +2,9 @@
 
 //! `make run`: a user's script, in a guest with the subnet up.
 
+use crate::variable;
 use harness::{bail, ensure, Config, Context, Fixture, Result, Stack, PATIENCE};
 use std::{
-    env,
     fs::{self, File},
     io::{self, Write},
     path::{Path, PathBuf},
@@ -13,18 +13,12 @@ use std::{
     time::{Duration, Instant},
 };
 use tavor::Topology;
-use testbed::{checks::Capture, Cards, Cluster};
+use testbed::{checks::Capture, Cluster};
 
 /// How often the script's output is passed on.
 const POLL: Duration = Duration::from_millis(100);
 /// After how many polls the guest must show that it is alive.
 const POLLS_PER_CHECK: usize = 50;
-
-/// One of the variables of `make run`, which the Makefile passes on with a prefix.
-fn variable(name: &str) -> Option<String> {
-    let value = env::var(format!("RUN_{name}")).ok();
-    value.filter(|value| !value.trim().is_empty())
-}
 
 fn switch(name: &str, default: bool) -> Result<bool> {
     match variable(name).as_deref().map(str::trim) {
@@ -75,7 +69,7 @@ impl Script {
     }
 
     /// Runs it, passes its output on as it comes, and returns its exit status.
-    pub fn run(&self, cards: Cards, topology: &Topology) -> Result<u8> {
+    pub fn run(&self, topology: &Topology) -> Result<u8> {
         // Each run has a folder of its own, so that two can run at once.
         let mut config = Config::new(&format!("run-{}", process::id()))?.with_user_verbs();
         if let Some(share) = &self.share {
@@ -83,8 +77,7 @@ impl Script {
             (config.qemu_args).extend(["-virtfs".into(), format!("local,path={share},{options}")]);
         }
         let logs = config.logs();
-        let status = (Cluster::unmanaged(vec![config], cards, topology))
-            .and_then(|mut c| self.run_in(&mut c));
+        let status = (Cluster::boot(vec![config], topology)).and_then(|mut c| self.run_in(&mut c));
         let kept = self.keep(&logs, matches!(status, Ok(0)));
         status.and_then(|status| kept.map(|()| status))
     }

@@ -4,6 +4,7 @@
 
 use harness::{ensure, Config, Fixture, Result};
 use std::{
+    collections::BTreeSet,
     io::{stdout, Write},
     sync::mpsc::{channel, RecvTimeoutError},
     thread,
@@ -12,14 +13,14 @@ use std::{
 use tavor::{Record, Topology};
 use testbed::{
     checks::{self, Capture, MADCTL},
-    Cards, Cluster,
+    Cluster, Driver,
 };
 
 /// Runs every step, and stops at the first that fails.
-pub fn run(cards: Cards, topology: &Topology) -> Result<()> {
+pub fn run(topology: &Topology) -> Result<()> {
     let config = Config::new("demo")?;
     let logs = config.logs();
-    let c = &mut boot(config, cards, topology)?;
+    let c = &mut boot(config, topology)?;
     let has_madctl = c.on(0).stack().rust_core();
     let capture = has_madctl.then(|| Capture::start(c)).transpose()?;
     manage(c)?;
@@ -39,10 +40,7 @@ pub fn run(cards: Cards, topology: &Topology) -> Result<()> {
         "sends the SM a trap"
     };
     step(&format!("{} {title}", c.device(1)), || trap(c))?;
-    let srp = step("ibsrpdm finds an SRP target on the other HCA", || {
-        srp_target(c)
-    })?;
-    step("ib_srp logs in and uses the disk", || srp_disk(c, srp))?;
+    use_srp(c)?;
     if let Some(capture) = capture {
         step("madctl shows who is registered, and what was sent", || {
             inspect(c)
@@ -68,13 +66,13 @@ pub fn run(cards: Cards, topology: &Topology) -> Result<()> {
 }
 
 /// Brings the subnet up, and joins the terminal to a shell in the guest until that exits.
-pub fn shell(cards: Cards, topology: &Topology) -> Result<()> {
+pub fn shell(topology: &Topology) -> Result<()> {
     let mut config = Config::new("shell")?.with_user_verbs();
     let terminal = "-chardev stdio,id=terminal,signal=off -device virtconsole,chardev=terminal";
     config.qemu_args.extend(terminal.split(' ').map(Into::into));
-    let mut c = boot(config, cards, topology)?;
+    let mut c = boot(config, topology)?;
     manage(&mut c)?;
-    println!("OpenSM runs on {}. Try ibstat, iblinkinfo, madctl, tavor or \"saquery -C {}\". /out is kept; \"exit\" ends.", c.device(0), c.device(1));
+    println!("OpenSM runs on {}. Try ibstat, iblinkinfo, madctl, tavor or \"saquery -C {}\". /out is kept; \"exit\" ends.", c.device(0), c.device(c.emu.hcas() - 1));
     let term = harness::quote(&std::env::var("TERM").unwrap_or("vt100".into()));
     let environment = c.welcome_user()?;
     let script = format!(
@@ -87,20 +85,22 @@ pub fn shell(cards: Cards, topology: &Topology) -> Result<()> {
     guest.wait_for_power_off().map(drop)
 }
 
-fn boot(config: Config, cards: Cards, topology: &Topology) -> Result<Cluster> {
+fn boot(config: Config, topology: &Topology) -> Result<Cluster> {
     let stack = config.stack;
-    let title = match [0, 1].map(|hca| cards.driver(hca).card) {
-        [first, second] if first == second => format!("two emulated {first} HCAs"),
-        [first, second] => format!("an emulated {first} and an emulated {second}"),
-    };
+    let drivers: Vec<_> = topology.cards().into_iter().map(Driver::of).collect();
+    let cards: Vec<_> = drivers.iter().map(|driver| driver.card).collect();
+    let title = format!("emulated HCAs: {}", cards.join(", "));
     step(&format!("Linux boots with {title}"), || {
-        let mut c = Cluster::unmanaged(vec![config], cards, topology)?;
+        let mut c = Cluster::boot(vec![config], topology)?;
         let release = c.on(0).read("/proc/sys/kernel/osrelease")?;
         let whose = |ours| if ours { "Rust" } else { "stock" };
         let (core, umad) = (whose(stack.rust_core()), whose(stack.rust_umad()));
-        let mut drivers = [0, 1].map(|hca| c.driver(hca).modules).to_vec();
-        drivers.dedup();
-        let drivers = drivers.concat().join(", ");
+        let modules: BTreeSet<_> = drivers
+            .iter()
+            .flat_map(|driver| driver.modules)
+            .copied()
+            .collect();
+        let drivers = Vec::from_iter(modules).join(", ");
         let text = format!("Linux {release}: {core} ib_core, {umad} ib_umad, stock {drivers}");
         Ok(Shown(text, c))
     })
@@ -111,7 +111,7 @@ fn manage(c: &mut Cluster) -> Result<()> {
         c.bring_up("")?;
         let log = c.sm(0)?.log()?;
         let lines = matching(&log, &["Entering", "SUBNET UP"]);
-        let nodes = c.emu.snapshot().nodes.len();
+        let nodes = c.emu.snapshot().subnet(c.emu.tavor(0)).nodes.len();
         checked(
             lines,
             format!("all {nodes} nodes have a LID, and every cabled port is active"),
@@ -269,6 +269,17 @@ fn notices(c: &mut Cluster) -> Result<Shown> {
         lines,
         "each heard once that the node left (65), and then that it was back (64)".into(),
     )
+}
+
+fn use_srp(c: &mut Cluster) -> Result<()> {
+    const TITLE: &str = "ibsrpdm finds an SRP target on the other HCA";
+    // ib_srpt listens on the first device's GUID as its service ID.
+    if c.emu.tavor(0).node >> 56 == 0x02 {
+        let why = "Skipped: ib_srpt cannot start on a node whose GUID begins with 0x02.";
+        return step(TITLE, || Ok(Shown(why.into(), ())));
+    }
+    let srp = step(TITLE, || srp_target(c))?;
+    step("ib_srp logs in and uses the disk", || srp_disk(c, srp))
 }
 
 fn srp_target(c: &mut Cluster) -> Result<Shown<checks::Srp>> {
