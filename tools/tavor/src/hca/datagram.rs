@@ -204,7 +204,7 @@ impl Engine {
             sl: packet.sl,
             path_bits: fabric.port(port).path_bits(packet.dlid),
             grh: packet.grh.is_some(),
-            pkey: fabric.pkey(port, pkey_index),
+            pkey: (transport == Transport::Management).then(|| fabric.pkey(port, pkey_index)),
             pkey_index,
             immediate: packet.immediate,
             invalidated: None,

@@ -26,8 +26,8 @@ pub struct Received {
     pub sl: u8,
     pub path_bits: u8,
     pub grh: bool,
-    /// The P_Key in the port's table that matched, and its index.
-    pub pkey: u16,
+    /// The P_Key in the port's table that matched, on QP0 and QP1 only.
+    pub pkey: Option<u16>,
     pub pkey_index: u16,
     pub immediate: Option<u32>,
     /// The key that the message invalidated.

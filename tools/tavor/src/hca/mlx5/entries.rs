@@ -96,7 +96,11 @@ fn describe(entry: &mut [u8], received: &Received) -> u8 {
         (Some(immediate), _) if received.by_rdma => (WRITE_WITH_IMMEDIATE, immediate),
         (Some(immediate), _) => (RECEIVED_WITH_IMMEDIATE, immediate),
         (None, Some(key)) => (RECEIVED_WITH_INVALIDATE, key),
-        (None, None) => (RECEIVED, received.pkey.into()),
+        // The kernel reads a P_Key here on QP1, and libmlx5 an index on a program's QP.
+        (None, None) => (
+            RECEIVED,
+            received.pkey.unwrap_or(received.pkey_index).into(),
+        ),
     };
     entry.put32(36, word);
     kind
