@@ -107,7 +107,10 @@ pub fn srp_daemon_logs_in_to_a_target_that_comes_later(c: &mut Cluster) -> Resul
         Ok((c.emu.counts(1)?.ud_received >= before + 2).then_some(()))
     })?;
     wait_for_mad(c, "its first look at the ports", 0, GET_TABLE_RESP)?;
+    // ib_srpt announces itself before it has a disk, and the daemon tries each target only once.
+    c.on(1).sh(&format!("kill -STOP -- -{}", daemon.pid))?;
     let srp = Srp::serve(c, 0)?;
+    c.on(1).sh(&format!("kill -CONT -- -{}", daemon.pid))?;
     wait_for_mad(c, "it to acknowledge a report", 1, REPORT_RESP)?;
     let disk = srp.wait_for_disk(c)?;
     c.on(1).stop(&daemon)?;
