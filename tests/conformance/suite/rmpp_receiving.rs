@@ -141,9 +141,12 @@ fn transfers_that_differ_in_one_key_stay_apart() {
             .iter()
             .for_each(|(mad, meta)| rig.inject_as(*meta, &mad.segments()[index]));
     }
-    transfers
-        .iter()
-        .for_each(|(mad, _)| assert_eq!(umad.receive().mad.data(), mad.data()));
+    // Different peers take turns (U9). The marks put their messages back in order.
+    let mut received = Vec::from_iter(transfers.iter().map(|_| umad.receive().mad));
+    received.sort_by_key(|mad| mad[300]);
+    for (received, (sent, _)) in received.iter().zip(&transfers) {
+        assert_eq!(received.data(), sent.data());
+    }
 }
 
 /// R4: on RoCE every source LID is 0.

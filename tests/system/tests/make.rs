@@ -15,6 +15,7 @@ const METADATA: &str = "rust/libkernel.rmeta";
 const SYMBOL: &str =
     "0x00000e12\tib_modify_mad\tdrivers/infiniband/core/ib_core\tEXPORT_SYMBOL\t\n";
 const KBUILD: &str = "modules:\n\t@echo reached Kbuild; touch $(MO)/modules.order; \
+    mkdir -p $(MO)/rust/mad; touch $(MO)/rust/mad/.glue.o.cmd; \
     cp built.symvers $(MO)/Module.symvers\n";
 
 fn version(major: u32, minor: u32) -> String {
