@@ -33,8 +33,8 @@ impl Progress {
     /// Notes a poll that began at `start` and emptied the CQ without finding a send. Tells whether
     /// that is the beginning of a stall.
     ///
-    /// The clock alone proves nothing: the caller may have slept in the driver for a minute, while
-    /// the completions lay in the CQ.
+    /// The clock alone proves nothing: the caller may have gone without a CPU, while the completions
+    /// lay in the CQ.
     pub fn found_none(&mut self, start: Millis) -> bool {
         let begins = self.deadline().is_some_and(|deadline| deadline <= start);
         if begins {

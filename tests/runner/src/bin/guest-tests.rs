@@ -109,7 +109,10 @@ fn run_group(runner: &mut Runner, Group { name, kind, cards }: &Group, stack: St
         "conformance" => run_guest_binary(runner, group, CONFORMANCE, guest),
         "limits" | "injection" | "parallel" if stack != Stack::Rust => {}
         "parallel" => run_guest_binary(runner, group, CONFORMANCE, || {
-            Config::new(group)?.boot_parallel(LOAD_TEST_MODULES)
+            let mut config = Config::new(group)?;
+            // Without KASAN, poison and red zones show what a race does to the heap.
+            config.kernel_args.push("slab_debug=FZP".into());
+            config.boot_parallel(LOAD_TEST_MODULES)
         }),
         "tickless" => run_guest_binary(runner, group, CONFORMANCE, || {
             let mut config = Config::new(group)?;
