@@ -182,7 +182,11 @@ pub fn the_driver_is_unloaded_and_loaded_under_traffic(c: &mut Cluster) -> Resul
     wait_for("the link to go down", || {
         Ok((c.port(1).state != ACTIVE).then_some(()))
     })?;
+    // An emulated link trains at once. mlx4_ib would miss the events of an SM that is so quick.
+    let port = c.emu.tavor(1);
+    c.emu.pull(port)?;
     c.load_drivers()?;
+    c.emu.plug(port)?;
     c.wait_for_master(0)?;
 
     raise(c, 1, "ib0", NETWORK)?;

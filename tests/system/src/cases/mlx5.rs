@@ -3,21 +3,25 @@
 //! What only a ConnectX-5 does. HCA 0 is a plain one, and HCA 1 has no SMI, like a virtual function.
 
 use crate::Cluster;
-use harness::{ensure, Result};
+use harness::{ensure, wait_for, Result};
 
 /// The host of HCA 1 could not answer an SMP, and is not asked for its counters either.
 pub fn the_card_is_its_own_sma_and_pma(c: &mut Cluster) -> Result<()> {
-    let (before, lid, guid) = (c.emu.counts(1)?, c.lid(1), c.port(1).guid);
-    let node = c.diag(0, &format!("smpquery NodeInfo {lid}"))?;
-    ensure!(node.contains(&format!("{guid:#018x}")), "{node}");
-    let counters = c.diag(0, &format!("perfquery {lid}"))?;
-    ensure!(counters.contains("PortRcvPkts"), "{counters}");
-    let after = c.emu.counts(1)?;
-    ensure!(
-        (after.mads_received, after.mad_ifc_calls) == (before.mads_received, before.mad_ifc_calls),
-        "the host took part: {before:?} became {after:?}"
-    );
-    Ok(())
+    let (lid, guid) = (c.lid(1), c.port(1).guid);
+    // The host has an exchange of its own with the SA, up to a second after its port becomes active.
+    wait_for("two answers in which the host takes no part", || {
+        let before = c.emu.counts(1)?;
+        let node = c.diag(0, &format!("smpquery NodeInfo {lid}"))?;
+        ensure!(node.contains(&format!("{guid:#018x}")), "{node}");
+        let counters = c.diag(0, &format!("perfquery {lid}"))?;
+        ensure!(counters.contains("PortRcvPkts"), "{counters}");
+        let after = c.emu.counts(1)?;
+        ensure!(
+            after.mad_ifc_calls == before.mad_ifc_calls,
+            "the host took part: {before:?} became {after:?}"
+        );
+        Ok((after.mads_received == before.mads_received).then_some(()))
+    })
 }
 
 pub fn a_port_with_no_smi_refuses_smps_and_keeps_qp1(c: &mut Cluster) -> Result<()> {
