@@ -69,9 +69,11 @@ impl Drop for SoftRoce {
 /// U9.
 fn a_request_can_be_answered_by_its_header() {
     let roce = SoftRoce::new();
-    let (server, _) = roce.open(get_server());
+    // Not performance management, whose responses the newest `rdma_rxe` takes for requests to itself.
+    let get = Mad::new(class::DEVICE, method::GET).with_tid(1);
+    let (server, _) = roce.open(Registration::server(class::DEVICE, &[method::GET]));
     let (client, id) = roce.open(Registration::client(1));
-    client.send(roce.route(id).waiting(NEVER_MS, 0), &get(1));
+    client.send(roce.route(id).waiting(NEVER_MS, 0), &get);
     // A read that fails must not lose the address.
     assert_ne!(server.poll(libc::POLLIN, PATIENCE), 0);
     assert_eq!(errno(server.read(&mut [0; 100])), EINVAL);
@@ -81,6 +83,11 @@ fn a_request_can_be_answered_by_its_header() {
         (1, roce.gid(1).0, roce.gid(2).1)
     );
     server.send(header, &mad.response());
+    if !rust_core() {
+        // K24: the C core takes the IPv4 header for a GRH, and so matches no response.
+        await_idle();
+        return assert!(client.try_receive().is_none());
+    }
     let response = client.receive();
     assert_eq!(
         (response.header.status, response.header.gid),
