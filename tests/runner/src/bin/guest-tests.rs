@@ -84,7 +84,12 @@ fn expand(word: &str) -> Result<Vec<Group>> {
     }
     let all = chosen.map_or(Cards::each_model(), |cards| vec![cards]);
     let groups = all.into_iter().map(|cards| {
-        let varied = cards.varied(usize::from(!SWAPPED.contains(&kind)));
+        // The mlx5_ib of Linux 7.2 cannot probe a card that lacks `ib_virt`.
+        let is_7_2 = std::env::var("KERNEL").is_ok_and(|series| series.trim() == "7.2");
+        let varied = match cards.0[0].model {
+            Model::Mlx5 if is_7_2 => cards,
+            _ => cards.varied(usize::from(!SWAPPED.contains(&kind))),
+        };
         group(format!("{}-{kind}", cards.name()), varied)
     });
     Ok(groups
