@@ -47,12 +47,11 @@ fn a_transfer_leaves_half_of_the_send_queue_to_others() {
 #[test]
 fn a_paused_queue_holds_sends_back() {
     let (mut node, agent) = client();
-    node.engine.set_paused(true);
+    node.set_paused(true);
     node.post(agent, query(agent, 1));
     node.post(agent, query(agent, 2).carrying(vec![0; 10]));
     assert!(node.run_until(60_000).is_empty());
-    node.engine.set_paused(false);
-    node.engine.pump();
+    node.set_paused(false);
     assert_eq!(numbers(&node.drain()), [1, 2]);
 }
 

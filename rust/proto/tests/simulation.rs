@@ -34,3 +34,10 @@ fn the_invariants_hold_under_loss_reordering_cancel_and_unregister() {
         assert!(outcomes.contains(&outcome), "never {outcome:?}");
     }
 }
+
+#[test]
+fn a_post_that_only_a_pause_holds_back_completes() {
+    // Node 0 pauses, and posts a MAD that starts no timer. Then the script ends.
+    let tally = chaos::run(&[29, 0, 0, 0, 0, 0]);
+    assert_eq!(tally.outcomes, [Outcome::Success; 2]);
+}

@@ -164,7 +164,7 @@ impl World<'_> {
                 host.agent = register(&mut host.node);
             }
             28 => host.node.engine.wire.refuses = amount < 24,
-            29 => host.node.engine.set_paused(amount < 24),
+            29 => host.node.set_paused(amount < 24),
             _ if self.wire.is_empty() => {}
             30 | 31 => drop(self.wire.remove(amount % self.wire.len())),
             32 | 33 => self.wire.push(self.wire[amount % self.wire.len()].clone()),
@@ -262,7 +262,7 @@ impl World<'_> {
     fn heal(&mut self) {
         for host in &mut self.hosts {
             host.node.engine.wire.refuses = false;
-            host.node.engine.set_paused(false);
+            host.node.set_paused(false);
         }
         for _ in 0..100_000 {
             self.hosts.iter_mut().for_each(|host| host.node.settle());

@@ -263,6 +263,12 @@ impl Node {
         result
     }
 
+    /// Holds back all packets, or lets them go again, as the kernel does around a repair.
+    pub fn set_paused(&mut self, paused: bool) {
+        self.engine.set_paused(paused);
+        self.collect();
+    }
+
     /// Lets the device finish its `count` oldest packets.
     pub fn complete(&mut self, count: usize, outcome: Outcome) {
         for _ in 0..count.min(self.engine.wire.pending.len()) {
