@@ -11,7 +11,7 @@ use mad_proto::{
     store::Handle,
     wire::{class, method, status, Header},
 };
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use zerocopy::IntoBytes;
 
 const NODES: usize = 3;
@@ -33,7 +33,7 @@ struct Host {
     agent: Agent,
     /// Each accepted post by its serial, and whether it waits for a response.
     posts: Vec<(Handle, bool)>,
-    answered: HashSet<usize>,
+    answered: BTreeSet<usize>,
 }
 
 struct World<'a> {
@@ -41,7 +41,7 @@ struct World<'a> {
     hosts: Vec<Host>,
     wire: Vec<Packet>,
     /// The TIDs of packets that were tampered with, whose messages may be anything.
-    forged: HashSet<u64>,
+    forged: BTreeSet<u64>,
     requests: u32,
     tally: Tally,
 }
@@ -52,7 +52,7 @@ pub fn run(script: &[u8]) -> Tally {
         script: script.iter(),
         hosts: (1..=NODES as u32).map(Host::new).collect(),
         wire: Vec::new(),
-        forged: HashSet::new(),
+        forged: BTreeSet::new(),
         requests: 0,
         tally: Tally::default(),
     };
@@ -85,7 +85,7 @@ impl Host {
             agent: register(&mut node),
             node,
             posts: Vec::new(),
-            answered: HashSet::new(),
+            answered: BTreeSet::new(),
         }
     }
 
