@@ -130,6 +130,16 @@ impl Config {
         Ok(guest)
     }
 
+    /// The kernel's release, as `uname -r` gives it.
+    pub fn release(&self) -> Result<String> {
+        let folder = self.kernel_modules.canonicalize()?;
+        Ok(folder
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into())
+    }
+
     /// The folder of logs. The guest can write to it, as `/out`.
     pub fn logs(&self) -> PathBuf {
         Path::new("/src/build/logs")

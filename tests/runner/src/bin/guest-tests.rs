@@ -83,9 +83,9 @@ fn expand(word: &str) -> Result<Vec<Group>> {
         return Ok(Vec::from_iter(cards.map(|cards| group(word.into(), cards))));
     }
     let all = chosen.map_or(Cards::each_model(), |cards| vec![cards]);
+    // The mlx5_ib of Linux 7.2 cannot probe a card that lacks `ib_virt`.
+    let is_7_2 = Config::new(word)?.release()?.starts_with("7.2.");
     let groups = all.into_iter().map(|cards| {
-        // The mlx5_ib of Linux 7.2 cannot probe a card that lacks `ib_virt`.
-        let is_7_2 = std::env::var("KERNEL").is_ok_and(|series| series.trim() == "7.2");
         let varied = match cards.0[0].model {
             Model::Mlx5 if is_7_2 => cards,
             _ => cards.varied(usize::from(!SWAPPED.contains(&kind))),
