@@ -5,9 +5,12 @@
 use crate::{
     address::Gid,
     notice::Notice,
-    wire::{attribute, class},
+    wire::{attribute, class, Header, Mad, BASE_VERSION, MAD_SIZE, RMPP_HEADER_SIZE},
 };
-use zerocopy::byteorder::big_endian::{U16, U32, U64};
+use zerocopy::{
+    byteorder::big_endian::{U16, U32, U64},
+    FromZeros as _, IntoBytes as _,
+};
 use zerocopy_derive::{FromBytes, Immutable, IntoBytes};
 
 pub use crate::class_port_info::ClassPortInfo;
@@ -18,6 +21,9 @@ pub const VERSION: u8 = 2;
 pub const DEFAULT_PKEY: u16 = 0xffff;
 /// The status with which the SA answers a Get that matches nothing.
 pub const NO_RECORDS: u16 = 0x0300;
+
+/// Where the record of an SA MAD begins.
+pub const DATA_OFFSET: usize = RMPP_HEADER_SIZE + size_of::<SaHeader>();
 
 /// A struct with the layout that an attribute has on the wire.
 pub trait Attribute: zerocopy::FromBytes + zerocopy::IntoBytes + zerocopy::Immutable {
@@ -259,6 +265,28 @@ impl PortInfoRecord {
     pub const BY_CAPABILITIES: u64 = 1 << 7;
     /// The modifier with which a port needs only the given capabilities, and may have more.
     pub const MATCH_CAPABILITIES: u32 = 1 << 31;
+}
+
+/// A request of one packet, about the records whose `components` are as in `record`.
+pub fn request<A: Attribute>(method: u8, components: u64, record: &A) -> Mad {
+    const { assert!(size_of::<A>() <= MAD_SIZE - DATA_OFFSET) };
+    let mut mad = Mad::new_zeroed();
+    mad.header = Header {
+        base_version: BASE_VERSION,
+        class: A::CLASS,
+        class_version: A::VERSION,
+        method,
+        attribute: A::ID.into(),
+        ..Header::default()
+    };
+    let header = SaHeader {
+        component_mask: components.into(),
+        ..SaHeader::default()
+    };
+    let rest = mad.as_mut_bytes().iter_mut().skip(RMPP_HEADER_SIZE);
+    (rest.zip(header.as_bytes().iter().chain(record.as_bytes())))
+        .for_each(|(to, from)| *to = *from);
+    mad
 }
 
 /// The records in the data of a table. An SA that sends shorter ones than `A` gives `None`.

@@ -9,8 +9,9 @@
 use crate::{
     inform::{Home, Records, SaRoute},
     invariant::Tally,
-    sa::InformInfo,
+    sa::{Attribute, InformInfo},
     store::hash,
+    wire::{status, Header},
     Millis,
 };
 
@@ -123,6 +124,20 @@ pub enum Answer {
     Refused,
     /// There was no SA, or no answer.
     Missing,
+}
+
+impl Answer {
+    /// What the response with this `header` amounts to.
+    pub fn of(header: &Header) -> Self {
+        match header.status.get() {
+            0 if header.attribute.get() == InformInfo::ID => Self::Accepted,
+            // The SM's port says that it lacks the version, the method or the attribute while no SA
+            // runs there.
+            0 | 0x04 | 0x08 | status::UNSUPPORTED => Self::Missing,
+            code if code & status::BUSY != 0 => Self::Missing,
+            _ => Self::Refused,
+        }
+    }
 }
 
 /// A query for the port's InformInfoRecords.

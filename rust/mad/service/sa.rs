@@ -13,16 +13,12 @@ use mad_proto::{
     engine::Policy,
     inform::SaRoute,
     rmpp,
-    sa::{self, Attribute, InformInfo, InformInfoRecord, SaHeader},
+    sa::{self, InformInfo, InformInfoRecord, SaHeader, DATA_OFFSET},
     subscription::{Answer, MAX_LISTED},
-    wire::{class, method, status, Header, Mad, Qp, BASE_VERSION, RMPP_HEADER_SIZE},
+    wire::{method, Mad, Qp, RMPP_HEADER_SIZE},
 };
 use rdma::os::lease::Lease;
 use zerocopy::FromZeros;
-
-/// Into how many attempts a deadline is divided.
-const ATTEMPTS: u32 = 4;
-const DATA_OFFSET: usize = RMPP_HEADER_SIZE + size_of::<SaHeader>();
 
 /// Makes one request at a time, and waits for its response. Each has a deadline in milliseconds.
 pub(super) struct SaClient {
@@ -50,22 +46,17 @@ impl SaClient {
         route: Option<SaRoute>,
         deadline: u32,
     ) -> Answer {
-        let response =
-            request(method::SET, 0, info).and_then(|mad| self.call(mad, route, deadline));
-        match response.map(|response| response.mad().header) {
-            Ok(header) if header.status.get() == 0 && header.attribute.get() == InformInfo::ID => {
-                Answer::Accepted
-            }
-            Ok(header) if is_refusal(header.status.get()) => Answer::Refused,
-            _ => Answer::Missing,
-        }
+        let response = self.call(sa::request(method::SET, 0, info), route, deadline);
+        response.map_or(Answer::Missing, |response| {
+            Answer::of(&response.mad().header)
+        })
     }
 
     /// What the SA's records for this port ask for.
     pub(super) fn informs(&self, deadline: u32) -> Result<KVVec<InformInfo>> {
         let mut pattern = InformInfoRecord::new_zeroed();
         pattern.subscriber = self.qp.port().gid()?;
-        let mad = request(method::GET_TABLE, InformInfoRecord::BY_SUBSCRIBER, &pattern)?;
+        let mad = sa::request(method::GET_TABLE, InformInfoRecord::BY_SUBSCRIBER, &pattern);
         let response = self.call(mad, None, deadline)?;
         if response.mad().header.status.get() != 0 {
             return Err(EREMOTEIO);
@@ -94,15 +85,11 @@ impl SaClient {
         let to = self.find_sa(route)?;
         let spec = AgentSpec {
             rmpp_version: rmpp::VERSION,
-            policy: Policy {
-                redirect: true,
-                back_off: true,
-                deadline_ms,
-            },
+            policy: Policy::patient(deadline_ms),
             ..AgentSpec::own(Handlers::Exchange(self.exchange.clone()), self.qp.port())
         };
         let agent = qp::register(&self.qp, &spec)?;
-        let response = send(&agent, to, mad, deadline_ms).and_then(|()| self.exchange.wait());
+        let response = send(&agent, to, mad).and_then(|()| self.exchange.wait());
         qp::unregister(agent);
         response
     }
@@ -121,39 +108,10 @@ impl SaClient {
     }
 }
 
-fn send(agent: &Lease<Agent>, to: Recipient, mut mad: Mad, deadline_ms: u32) -> Result {
+fn send(agent: &Lease<Agent>, to: Recipient, mut mad: Mad) -> Result {
     mad.header.set_agent_id(agent.id());
     let mut buffer = Posted::own(agent, to, mad.as_bytes())?;
-    buffer.set_timeout(deadline_ms.div_ceil(ATTEMPTS), const { ATTEMPTS - 1 });
+    let (timeout_ms, retries) = agent.policy.attempts();
+    buffer.set_timeout(timeout_ms, retries);
     post(buffer)
-}
-
-/// A request about the records whose `components` are as in `record`.
-fn request<A: Attribute>(method: u8, components: u64, record: &A) -> Result<Mad> {
-    let mut mad = Mad::new_zeroed();
-    mad.header = Header {
-        base_version: BASE_VERSION,
-        class: class::SA,
-        class_version: sa::VERSION,
-        method,
-        attribute: A::ID.into(),
-        ..Header::default()
-    };
-    let header = SaHeader {
-        component_mask: components.into(),
-        ..SaHeader::default()
-    };
-    let (headers, data) = mad
-        .as_mut_bytes()
-        .split_at_mut_checked(DATA_OFFSET)
-        .ok_or(EINVAL)?;
-    header.write_to_suffix(headers).map_err(|_| EINVAL)?;
-    record.write_to_prefix(data).map_err(|_| EINVAL)?;
-    Ok(mad)
-}
-
-/// Whether a status comes from an SA that has understood the request. The SM's port answers
-/// "unsupported" while no SA runs there.
-fn is_refusal(code: u16) -> bool {
-    code & status::BUSY == 0 && ![0, 0x04, 0x08, status::UNSUPPORTED].contains(&code)
 }

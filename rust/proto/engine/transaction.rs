@@ -27,6 +27,20 @@ pub struct Policy {
 }
 
 impl Policy {
+    /// Follows redirects and backs off until the deadline.
+    pub const fn patient(deadline_ms: u32) -> Self {
+        Self {
+            redirect: true,
+            back_off: true,
+            deadline_ms,
+        }
+    }
+
+    /// A timeout and a number of retries that spread four attempts over the deadline.
+    pub const fn attempts(&self) -> (u32, u32) {
+        (self.deadline_ms.div_ceil(4), 3)
+    }
+
     #[inline]
     pub(super) fn is_plain(&self) -> bool {
         !self.redirect && !self.back_off

@@ -13,15 +13,14 @@ use kernel::{
     sync::{Arc, CondVar, Mutex},
     time::Delta,
 };
+use mad_proto::engine::Policy;
 
-/// Into how many attempts a deadline is divided.
-const ATTEMPTS: u32 = 4;
-
-/// Spreads a request's attempts over `deadline`, and gives that in milliseconds.
-pub(super) fn set_deadline(request: &mut Outgoing<'_>, deadline: Delta) -> Result<u32> {
-    let deadline_ms = u32::try_from(i32::try_from(deadline.as_millis())?)?;
-    request.set_timeout(deadline_ms.div_ceil(ATTEMPTS), ATTEMPTS - 1);
-    (deadline_ms != 0).then_some(deadline_ms).ok_or(EINVAL)
+/// Spreads a request's attempts over `deadline`, and gives the policy that goes on until then.
+pub(super) fn set_deadline(request: &mut Outgoing<'_>, deadline: Delta) -> Result<Policy> {
+    let policy = Policy::patient(u32::try_from(i32::try_from(deadline.as_millis())?)?);
+    let (timeout_ms, retries) = policy.attempts();
+    request.set_timeout(timeout_ms, retries);
+    (policy.deadline_ms != 0).then_some(policy).ok_or(EINVAL)
 }
 
 /// A request whose caller is waiting.

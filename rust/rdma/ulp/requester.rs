@@ -13,7 +13,6 @@ use crate::{
 };
 use kernel::{prelude::*, sync::Arc, time::Delta};
 use mad_proto::{
-    engine::Policy,
     rmpp,
     sa::Attribute,
     wire::{class, method, Qp},
@@ -112,13 +111,9 @@ impl Requester {
         };
         let place = (Qp::Gsi as u32, self.port().pkey_index(to.pkey)?);
         let mut message = request.encode(agent, place, request.is_long())?;
-        let deadline_ms = set_deadline(&mut message, deadline)?;
+        let policy = set_deadline(&mut message, deadline)?;
         if agent::features() & sys::IB_MAD_FEATURE_BACKOFF != 0 {
-            message.set_policy(&Policy {
-                redirect: true,
-                back_off: true,
-                deadline_ms,
-            })?;
+            message.set_policy(&policy)?;
         }
         self.plain.handler().call(agent, message, &to.address)
     }
