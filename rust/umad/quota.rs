@@ -195,7 +195,7 @@ impl Charge {
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        self.resize(0);
+        self.quota.give_back(Resource::Bytes, self.bytes as usize);
         self.quota.give_back(self.item, 1);
     }
 }

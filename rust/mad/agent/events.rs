@@ -47,6 +47,8 @@ struct State<Q: AgentQp> {
     due: Option<Lease<Agent<Q>>>,
     /// How many of the queue's events have been through their handlers.
     served: u64,
+    /// How many of them the callers of [`flush`] wait for.
+    awaited: u64,
     /// The agent is unregistering.
     is_closed: bool,
 }
@@ -68,6 +70,7 @@ impl<Q: AgentQp> Events<Q> {
                 is_busy: false,
                 due: None,
                 served: 0,
+                awaited: 0,
                 is_closed: false,
             }),
             served <- new_condvar!(),
@@ -76,7 +79,7 @@ impl<Q: AgentQp> Events<Q> {
 
     /// Notes that every event that has been taken has been through its handlers.
     fn note_served(&self, state: &mut State<Q>) {
-        if core::mem::replace(&mut state.served, state.queue.taken) != state.served {
+        if core::mem::replace(&mut state.served, state.queue.taken) < state.awaited {
             self.served.notify_all();
         }
     }
@@ -85,7 +88,7 @@ impl<Q: AgentQp> Events<Q> {
 impl<Q: AgentQp> Chore for Events<Q> {
     fn run(&self) -> Option<Millis> {
         let agent = self.state.lock().due.take()?;
-        Runner::new(&agent).run_queued(BATCH);
+        Runner::new(&agent).run_queued();
         None
     }
 }
@@ -114,10 +117,10 @@ impl<'a, Q: AgentQp> Runner<'a, Q> {
         agent.is_nonblocking.then(|| Self::claim(agent))?
     }
 
-    /// Runs up to `limit` of the events that wait. May sleep.
-    pub(crate) fn run_queued(mut self, limit: usize) {
+    /// Runs some of the events that wait. May sleep.
+    fn run_queued(mut self) {
         let events = &self.agent.events;
-        for _ in 0..limit {
+        for _ in 0..BATCH {
             let mut state = events.state.lock();
             events.note_served(&mut state);
             let (event, is_closed) = (state.queue.pop(), state.is_closed);
@@ -173,7 +176,8 @@ impl<'a, Q: AgentQp> Runner<'a, Q> {
         agent.c.received(packet, cause);
     }
 
-    fn complete(&self, ended: Ended<Agent<Q>>) {
+    /// Runs the send handler, ahead of what waits. No response to the post may be among that.
+    pub(crate) fn complete(&self, ended: Ended<Agent<Q>>) {
         if observe::is_on() {
             let (qp, id, header) = (self.agent.qp.pair(), self.agent.id(), &ended.mad().header);
             trace::completed(qp, id, header, ended.status(), ended.retries());
@@ -332,6 +336,7 @@ pub(crate) fn is_closed<Q: AgentQp>(agent: &Agent<Q>) -> bool {
 pub(crate) fn flush<Q: AgentQp>(agent: &Agent<Q>) {
     let mut state = agent.events.state.lock();
     let queued = state.queue.queued;
+    state.awaited = queued;
     while state.served < queued {
         agent.events.served.wait(&mut state);
     }

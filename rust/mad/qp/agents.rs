@@ -8,6 +8,7 @@ use super::{
 };
 use crate::{
     agent::{events, AgentSpec},
+    buffer::Chain,
     observe::{log, trace::AgentEvent},
     HEAP,
 };
@@ -26,8 +27,8 @@ use rdma::os::{
     task,
 };
 
-/// The most completions that unregistering takes from the engine with interrupts off.
-const COMPLETION_BATCH: usize = 64;
+/// The most posts that unregistering cancels with interrupts off.
+const CANCEL_BATCH: usize = 64;
 
 /// Registers an agent whose `spec` is valid. A collision with another's claim is `EADDRINUSE`.
 pub(crate) fn register(qp: &QpLease, spec: &AgentSpec) -> Result<Owner<Agent>> {
@@ -94,17 +95,27 @@ pub(crate) fn unregister(agent: Owner<Agent>) {
     let runner = events::close(&agent);
     let mut has_more = true;
     while has_more {
+        let mut cancelled = Chain::new();
         let mut state = qp.state.lock();
-        has_more = state.engine.flush(handle);
-        let completions = core::iter::from_fn(|| state.engine.next_completion());
-        (completions.take(COMPLETION_BATCH).map(ended)).for_each(events::queue_end);
+        has_more = (0..CANCEL_BATCH).all(|_| {
+            let post = state.engine.cancel_oldest(handle);
+            // The loop completes a post that the device still holds.
+            if let Some(completion) = post.and_then(|post| state.engine.take_completion(post)) {
+                cancelled.push(ended(completion), 0);
+            }
+            post.is_some()
+        });
         state.follow_up(&qp.waker, clock::now());
         drop(state);
+        while let Some(ended) = cancelled.pop() {
+            match &runner {
+                Some(runner) => runner.complete(ended),
+                None => events::queue_end(ended),
+            }
+        }
         task::yield_if_needed();
     }
-    if let Some(runner) = runner {
-        runner.run_queued(usize::MAX);
-    }
+    drop(runner);
     while qp.reassembler.lock().forget_agent(agent.id()) {
         task::yield_if_needed();
     }

@@ -81,15 +81,20 @@ impl MadQp {
         self.handed_over.lock().len() >= self.pair.depths().receive.into()
     }
 
-    /// Passes each listener that may have a copy of the request `mad` to `give`, with interrupts
-    /// off. That tells whether the listener gets one.
-    pub(crate) fn for_each_listener(
+    /// Tells whether anyone listens to the class of the request `mad`. Only for the loop.
+    pub(crate) fn find_listeners(&self, mad: &Mad) -> bool {
+        self.state.lock().engine.find_listeners(mad)
+    }
+
+    /// Passes the next few of those listeners to `give`, with interrupts off, and tells whether
+    /// there are more. `give` tells whether its listener gets a copy.
+    pub(crate) fn visit_listeners(
         &self,
         mad: &Mad,
         pkey_index: u16,
         mut give: impl FnMut(&Lease<Agent>) -> bool,
-    ) {
-        (self.state.lock().engine).for_each_listener(mad, pkey_index, |listener| give(listener));
+    ) -> bool {
+        (self.state.lock().engine).visit_listeners(mad, pkey_index, |listener| give(listener))
     }
 
     /// Sends the request with `handle` again, to another address. May sleep.

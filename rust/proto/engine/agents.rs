@@ -18,8 +18,6 @@ pub const MAX_AGENTS: u32 = 65_536;
 pub const MAX_LISTENERS: u32 = 8192;
 /// How many may own some requests.
 pub const MAX_OWNERS: u32 = 8192;
-/// How many sends one call of [`Engine::flush`] cancels.
-const FLUSH_BATCH: usize = 64;
 pub(super) const PAGE_OF_AGENTS: usize = 4;
 
 /// What an agent registers.
@@ -167,7 +165,7 @@ impl<E: Environment> Engine<E> {
 
     /// Begins to unregister: the agent gets no more packets, and may post no more.
     ///
-    /// Call [`Self::flush`] next. The engine drops the client with the agent's last completion.
+    /// Call [`Self::cancel_oldest`] next. The engine drops the client with the agent's last completion.
     pub fn close(&mut self, handle: Handle) {
         if let Some(agent) = self
             .agents
@@ -181,23 +179,12 @@ impl<E: Environment> Engine<E> {
         }
     }
 
-    /// Cancels some of a closed agent's sends, and tells whether to call it again.
-    #[must_use]
-    pub fn flush(&mut self, agent: Handle) -> bool {
-        for _ in 0..FLUSH_BATCH {
-            match self
-                .agents
-                .resolve(agent)
-                .and_then(|agent| agent.unended.front())
-            {
-                Some(index) => {
-                    self.note_if_given_up(index);
-                    self.finish(index, Outcome::Cancelled);
-                }
-                None => return false,
-            }
-        }
-        true
+    /// Cancels the oldest post of a closed agent that has not ended, and gives its handle.
+    pub fn cancel_oldest(&mut self, agent: Handle) -> Option<Handle> {
+        let index = self.agents.resolve(agent)?.unended.front()?;
+        self.note_if_given_up(index);
+        self.finish(index, Outcome::Cancelled);
+        Some(self.transactions.handle(index))
     }
 
     /// Removes the agent at `index` if it is closed and has had its last completion.

@@ -13,6 +13,8 @@ use crate::{
 
 /// One page has room for the headings of any claim.
 pub(super) const PAGE_OF_CLAIMS: usize = 32;
+/// How many listeners one call of [`Engine::visit_listeners`] looks at.
+pub const LISTENER_BATCH: usize = 32;
 
 /// Where a claim is filed among those of its class, version and OUI. With these, finding a request's
 /// owner looks at no more claims than there are methods.
@@ -58,27 +60,38 @@ impl<E: Environment> Engine<E> {
         Some((&sure!(self.agents.get(index)).client, method))
     }
 
-    /// The number of listeners.
+    /// Starts a round of the listeners to the class of the request `mad`, and tells whether there
+    /// are any. An engine has one round at a time.
     #[inline]
-    pub fn listener_count(&self) -> u32 {
-        self.census.listeners
+    pub fn find_listeners(&mut self, mad: &Mad) -> bool {
+        let first = || {
+            let key = self.claim_key(Claim::key_of(mad), Heading::Listeners);
+            self.claims.find(key, |_| true)
+        };
+        self.next_listener = (self.census.listeners != 0).then(first).flatten();
+        self.next_listener.is_some()
     }
 
-    /// Passes each listener that may have a copy of the request `mad` to `give`, which tells
-    /// whether the listener wants it.
-    pub fn for_each_listener(
+    /// Goes on with that round, and tells whether to call it again. Agents may come and go between
+    /// calls. Each listener that may have a copy is passed to `give`, which tells whether it wants one.
+    #[must_use]
+    pub fn visit_listeners(
         &mut self,
         mad: &Mad,
         pkey_index: u16,
         mut give: impl FnMut(&E::AgentRef) -> bool,
-    ) {
-        let key = self.claim_key(Claim::key_of(mad), Heading::Listeners);
-        for (_, &index) in self.claims.candidates(key) {
-            let agent = sure!(self.agents.get_mut(index));
+    ) -> bool {
+        for _ in 0..LISTENER_BATCH {
+            let Some(entry) = self.next_listener else {
+                break;
+            };
+            self.next_listener = self.claims.next_twin(entry);
+            let agent = sure!(self.agents.get_mut(*sure!(self.claims.get(entry))));
             if agent.listens_to(mad, pkey_index) && give(&agent.client) {
                 agent.counters.count(Event::Received, 1);
             }
         }
+        self.next_listener.is_some()
     }
 
     /// Whether some listener wants the RMPP request `mad` put together.
@@ -125,6 +138,9 @@ impl<E: Environment> Engine<E> {
     pub(super) fn unfile(&mut self, index: u32) {
         let filings = &mut sure!(self.agents.get_mut(index)).filings;
         while let Some(entry) = self.claims.pop_front(filings, ListKind::Owner) {
+            if self.next_listener == Some(entry) {
+                self.next_listener = self.claims.next_twin(entry);
+            }
             self.claims.remove(entry);
             self.claims.trim(entry);
         }

@@ -28,6 +28,7 @@ mod transfers;
 mod transmit;
 
 pub use agents::{AgentPages, Profile, Refusal, MAX_AGENTS, MAX_LISTENERS, MAX_OWNERS};
+pub use claims::LISTENER_BATCH;
 pub use inspect::{AgentView, Phase, RequestView};
 pub use queue::PostError;
 pub use receive::{Incoming, Verdict, MAX_REDIRECTS};
@@ -172,6 +173,8 @@ pub struct Engine<E: Environment> {
     agents: Arena<Agent<E::AgentRef>, E::Heap, PAGE_OF_AGENTS>,
     /// The indexes of agents, keyed by what they claim.
     claims: Arena<u32, E::Heap, PAGE_OF_CLAIMS>,
+    /// The claim that [`Self::visit_listeners`] looks at next.
+    next_listener: Option<u32>,
     census: Census,
 
     /// Those that can be answered are keyed by TID and class, and responses by destination too.
@@ -209,6 +212,7 @@ impl<E: Environment> Engine<E> {
             random: config.seed,
             agents: Arena::new(),
             claims: Arena::new(),
+            next_listener: None,
             census: Census::default(),
             transactions: Arena::new(),
             timers: Wheel::new(heap)?,

@@ -4,7 +4,7 @@
 
 use super::{
     list::Link,
-    pages::{locate, Pages, BUCKETS},
+    pages::{first_entry, locate, Pages, BUCKETS},
     Heap, List, ListKind, NoMemory, Spare,
 };
 use crate::{invariant::Tally, sure};
@@ -71,8 +71,6 @@ impl<T> Default for ArenaSlot<T> {
 /// other key.
 pub struct Arena<T, H: Heap, const N: usize> {
     pub(super) pages: Pages<ArenaSlot<T>, H, N>,
-    /// The slot that was freed last is used first, so that the pages of a burst stay empty.
-    free: List,
     len: u32,
     generation: u32,
     /// The shelves that [`Self::shrink`] has yet to look at.
@@ -90,7 +88,6 @@ impl<T, H: Heap, const N: usize> Arena<T, H, N> {
     pub const fn new() -> Self {
         Self {
             pages: Pages::new(),
-            free: List::EMPTY,
             len: 0,
             generation: 0,
             unswept: 0,
@@ -117,13 +114,13 @@ impl<T, H: Heap, const N: usize> Arena<T, H, N> {
 
     /// One more than the largest index.
     pub fn slots(&self) -> u32 {
-        Self::first_slot(self.pages.shelves)
+        first_entry::<N>(self.pages.shelves)
     }
 
     /// Whether [`Self::insert`] would succeed.
     #[inline]
     pub fn has_room(&self) -> bool {
-        !self.free.is_empty()
+        self.pages.has_room()
     }
 
     /// Makes sure of room for one more entry.
@@ -137,10 +134,7 @@ impl<T, H: Heap, const N: usize> Arena<T, H, N> {
     /// Adds `N` slots.
     pub fn grow(&mut self, spare: Spare<ArenaSlot<T>, H, N>) -> Result<(), NoMemory> {
         let old_buckets = self.buckets();
-        let shelf = self.pages.add(spare)?;
-        for index in (Self::first_slot(shelf)..).take(N) {
-            self.edit_free(|arena, free| arena.push_back(free, ListKind::Chain, index));
-        }
+        self.pages.add(spare)?;
         if old_buckets != 0 {
             (old_buckets..self.buckets()).for_each(|bucket| self.split(bucket));
         }
@@ -178,11 +172,9 @@ impl<T, H: Heap, const N: usize> Arena<T, H, N> {
     /// Stores `value`, and gives its index; or gives it back if there is no room.
     #[inline]
     pub fn insert(&mut self, value: T) -> Result<u32, T> {
-        let Some(index) = self.edit_free(|arena, free| arena.pop_front(free, ListKind::Chain))
-        else {
+        let Some((index, slot)) = self.pages.occupy() else {
             return Err(value);
         };
-        let slot = sure!(self.pages.get_mut(index), Err(value));
         self.generation = self.generation.wrapping_add(1).max(1);
         (slot.value, slot.generation) = (Some(value), self.generation);
         self.len.raise(1);
@@ -192,11 +184,14 @@ impl<T, H: Heap, const N: usize> Arena<T, H, N> {
     /// Takes an entry out. It must have left the caller's lists.
     #[inline]
     pub fn remove(&mut self, index: u32) -> Option<T> {
-        self.get(index)?;
-        self.clear_key(index);
-        self.edit_free(|arena, free| arena.push_front(free, ListKind::Chain, index));
+        let slot = self.pages.get_mut(index)?;
+        let (value, [_, twins, ..]) = (slot.value.take()?, slot.links);
+        if twins.is_linked() {
+            self.clear_key(index);
+        }
+        self.pages.release(index);
         self.len.lower(1);
-        self.pages.get_mut(index)?.value.take()
+        Some(value)
     }
 
     /// The entry at `index`.
@@ -278,6 +273,14 @@ impl<T, H: Heap, const N: usize> Arena<T, H, N> {
         self.entries(self.twins(key), ListKind::Twins)
     }
 
+    /// The next entry that has the key of the one at `index`.
+    pub fn next_twin(&self, index: u32) -> Option<u32> {
+        let [_, twins, ..] = sure!(self.pages.get(index)).links;
+        // The list is circular, and only its oldest entry is in a bucket.
+        let [chain, ..] = sure!(self.pages.get(twins.next)).links;
+        (!chain.is_linked()).then_some(twins.next)
+    }
+
     /// The index of the oldest entry under `key` that `matches`.
     #[inline]
     pub fn find(&self, key: u32, mut matches: impl FnMut(&T) -> bool) -> Option<u32> {
@@ -299,11 +302,6 @@ impl<T, H: Heap, const N: usize> Arena<T, H, N> {
             cursor = Some(link.next).filter(|&next| next != chain.0);
         }
         List::EMPTY
-    }
-
-    // There are at most 2^15 shelves, so neither product wraps.
-    fn first_slot(shelf: u32) -> u32 {
-        shelf.wrapping_mul(N as u32)
     }
 
     #[inline]
@@ -336,12 +334,8 @@ impl<T, H: Heap, const N: usize> Arena<T, H, N> {
     }
 
     fn free_page(&mut self, shelf: u32, keep: u32) {
-        let is_empty = |page: &[ArenaSlot<T>; N]| page.iter().all(|slot| slot.value.is_none());
         let is_surplus = self.capacity() >= keep.saturating_add(N as u32);
-        if is_surplus && self.pages.page(shelf).is_some_and(is_empty) {
-            for index in (Self::first_slot(shelf)..).take(N) {
-                self.edit_free(|arena, free| arena.unlink(free, ListKind::Chain, index));
-            }
+        if is_surplus && self.pages.is_unused(shelf) {
             self.pages.free(shelf);
         }
     }
@@ -352,13 +346,5 @@ impl<T, H: Heap, const N: usize> Arena<T, H, N> {
         let mut chain = sure!(self.pages.bucket(bucket));
         edit(self, &mut chain);
         self.pages.set_bucket(bucket, chain);
-    }
-
-    #[inline]
-    fn edit_free<R>(&mut self, edit: impl FnOnce(&mut Self, &mut List) -> R) -> R {
-        let mut free = self.free;
-        let result = edit(self, &mut free);
-        self.free = free;
-        result
     }
 }

@@ -34,7 +34,7 @@ impl Link {
 /// Which of a slot's links a list runs through. A slot can be in one list of each kind.
 #[derive(Clone, Copy)]
 pub enum ListKind {
-    /// The arena's own: the free slots, or the oldest entry of each key in a hash bucket.
+    /// The arena's own: the oldest entry of each key in a hash bucket.
     Chain,
     /// The arena's own: the entries that have one key.
     Twins,

@@ -15,15 +15,21 @@ const GROUPS: usize = 512;
 /// The place of one page. Its buckets stay when the page is freed.
 struct Shelf<T, H: Heap, const N: usize> {
     page: Option<H::Box<[T; N]>>,
-    /// While it has no page, the next shelf that has none.
-    next_vacant: u32,
+    /// A bit for each unused entry of the page.
+    unused: u32,
+    /// Its neighbours among the shelves that have unused entries. While it has no page, `next` is
+    /// the next shelf that has none.
+    previous: u32,
+    next: u32,
     buckets: [List; BUCKETS as usize],
 }
 
 impl<T, H: Heap, const N: usize> Shelf<T, H, N> {
     const VACANT: Self = Self {
         page: None,
-        next_vacant: NONE,
+        unused: 0,
+        previous: NONE,
+        next: NONE,
         buckets: [List::EMPTY; BUCKETS as usize],
     };
 }
@@ -74,6 +80,12 @@ pub(super) fn locate<const N: usize>(index: u32) -> (u32, usize) {
     (index / size, (index % size) as usize)
 }
 
+/// The index of the first entry on a shelf. There are at most 2^15 shelves, so it does not wrap.
+#[inline]
+pub(super) fn first_entry<const N: usize>(shelf: u32) -> u32 {
+    shelf.wrapping_mul(N as u32)
+}
+
 /// Pages of `N` entries, on numbered shelves. No allocation is larger than a page or than 4 KiB.
 pub(super) struct Pages<T, H: Heap, const N: usize> {
     /// Most arrays never outgrow these, and so need no directory.
@@ -84,9 +96,14 @@ pub(super) struct Pages<T, H: Heap, const N: usize> {
     /// The entries in all pages.
     pub(super) capacity: u32,
     first_vacant: u32,
+    /// The shelf that has had room most recently is used first, so the pages of a burst stay empty.
+    first_roomy: u32,
 }
 
 impl<T, H: Heap, const N: usize> Pages<T, H, N> {
+    /// A page has at most 32 entries.
+    const ALL_UNUSED: u32 = u32::MAX >> (u32::BITS as usize - N);
+
     pub(super) const fn new() -> Self {
         Self {
             near: [const { Shelf::VACANT }; NEAR_SHELVES],
@@ -94,6 +111,7 @@ impl<T, H: Heap, const N: usize> Pages<T, H, N> {
             shelves: 0,
             capacity: 0,
             first_vacant: NONE,
+            first_roomy: NONE,
         }
     }
 
@@ -109,8 +127,41 @@ impl<T, H: Heap, const N: usize> Pages<T, H, N> {
         self.shelf_mut(shelf)?.page.as_mut()?.get_mut(place)
     }
 
-    pub(super) fn page(&self, shelf: u32) -> Option<&[T; N]> {
-        self.shelf(shelf)?.page.as_deref()
+    #[inline]
+    pub(super) fn has_room(&self) -> bool {
+        self.first_roomy != NONE
+    }
+
+    /// Takes an unused entry into use, and gives it with its index.
+    #[inline]
+    pub(super) fn occupy(&mut self) -> Option<(u32, &mut T)> {
+        let number = self.first_roomy;
+        let shelf = self.shelf_mut(number)?;
+        let place = shelf.unused.trailing_zeros();
+        shelf.unused ^= 1u32.wrapping_shl(place);
+        if shelf.unused == 0 {
+            self.unlist(number);
+        }
+        let index = first_entry::<N>(number).wrapping_add(place);
+        Some((index, sure!(self.get_mut(index))))
+    }
+
+    /// Undoes [`Self::occupy`].
+    #[inline]
+    pub(super) fn release(&mut self, index: u32) {
+        let (number, place) = locate::<N>(index);
+        let shelf = sure!(self.shelf_mut(number));
+        let was_full = shelf.unused == 0;
+        shelf.unused |= 1u32.wrapping_shl(place as u32);
+        if was_full {
+            self.enlist(number);
+        }
+    }
+
+    /// Whether a shelf has a page of which no entry is in use.
+    #[inline]
+    pub(super) fn is_unused(&self, number: u32) -> bool {
+        (self.shelf(number)).is_some_and(|shelf| shelf.unused == Self::ALL_UNUSED)
     }
 
     #[inline]
@@ -125,10 +176,10 @@ impl<T, H: Heap, const N: usize> Pages<T, H, N> {
         *sure!(buckets.get_mut((number % BUCKETS) as usize)) = list;
     }
 
-    /// Puts a page on a vacant shelf, or else on a new one, and gives the shelf's number.
+    /// Puts a page on a vacant shelf, or else on a new one.
     ///
     /// Fails if the spare was made for another capacity, and lacks a part.
-    pub(super) fn add(&mut self, spare: Spare<T, H, N>) -> Result<u32, NoMemory> {
+    pub(super) fn add(&mut self, spare: Spare<T, H, N>) -> Result<(), NoMemory> {
         let number = self.first_vacant.min(self.shelves);
         if number as usize >= NEAR_SHELVES {
             self.far = self.far.take().or(spare.directory);
@@ -137,21 +188,44 @@ impl<T, H: Heap, const N: usize> Pages<T, H, N> {
             *group = group.take().or(spare.group);
         }
         let shelf = self.shelf_mut(number).ok_or(NoMemory)?;
-        shelf.page = Some(spare.page);
-        self.first_vacant = shelf.next_vacant;
+        (shelf.page, shelf.unused) = (Some(spare.page), Self::ALL_UNUSED);
+        self.first_vacant = shelf.next;
+        self.enlist(number);
         self.shelves.raise((number == self.shelves).into());
         self.capacity.raise(N as u32);
-        Ok(number)
+        Ok(())
     }
 
-    /// Frees the page on a shelf, and with the last page all else.
+    /// Frees the unused page on a shelf, and with the last page all else.
     pub(super) fn free(&mut self, number: u32) {
-        let next_vacant = core::mem::replace(&mut self.first_vacant, number);
+        self.unlist(number);
+        let next = core::mem::replace(&mut self.first_vacant, number);
         let shelf = sure!(self.shelf_mut(number));
-        (shelf.page, shelf.next_vacant) = (None, next_vacant);
+        (shelf.page, shelf.unused, shelf.next) = (None, 0, next);
         self.capacity.lower(N as u32);
         if self.capacity == 0 {
             *self = Self::new();
+        }
+    }
+
+    /// Makes a shelf the first of those that have unused entries.
+    fn enlist(&mut self, number: u32) {
+        let next = core::mem::replace(&mut self.first_roomy, number);
+        let shelf = sure!(self.shelf_mut(number));
+        (shelf.previous, shelf.next) = (NONE, next);
+        if let Some(next) = self.shelf_mut(next) {
+            next.previous = number;
+        }
+    }
+
+    fn unlist(&mut self, number: u32) {
+        let &Shelf { previous, next, .. } = sure!(self.shelf(number));
+        match self.shelf_mut(previous) {
+            Some(previous) => previous.next = next,
+            None => self.first_roomy = next,
+        }
+        if let Some(next) = self.shelf_mut(next) {
+            next.previous = previous;
         }
     }
 

@@ -4,11 +4,12 @@
 
 use crate::{registration::gets, CLIENT, SERVER};
 use mad_proto::{
+    engine::LISTENER_BATCH,
     registration::{Claim, Role},
     stats::Reason,
     wire::{class, method, Mad},
 };
-use mad_sim::{claim, mad, pattern, Node, Packet, Post, DENIED_PKEY};
+use mad_sim::{claim, mad, pattern, Agent, Node, Packet, Post, DENIED_PKEY};
 
 fn get(attribute: u16) -> Mad {
     let mut get = mad(class::SA, method::GET, 1);
@@ -74,7 +75,35 @@ fn listeners_get_copies_of_what_passes_their_filters() {
     assert_eq!(recipients(&mut node, get(3)), [owner.id, all.id]);
     node.unregister(all);
     assert_eq!(recipients(&mut node, get(2)), [owner.id, some.id]);
-    assert_eq!(node.engine.listener_count(), 1);
+}
+
+#[test]
+fn v18_listeners_are_visited_a_few_at_a_time_and_may_leave_meanwhile() {
+    let mut node = Node::new(SERVER);
+    let listen = |_| node.agent(Some(gets(Role::Listener, &[])));
+    let listeners: Vec<_> = (0..3 * LISTENER_BATCH).map(listen).collect();
+    let mad = get(2);
+    let visit = |node: &mut Node| {
+        let mut ids = Vec::new();
+        let has_more = node.engine.visit_listeners(&mad, 0, |id| {
+            ids.push(id.0);
+            true
+        });
+        (ids, has_more)
+    };
+    let ids = |agents: &[Agent]| Vec::from_iter(agents.iter().map(|agent| agent.id));
+    assert!(node.engine.find_listeners(&mad));
+    let (first, rest) = listeners.split_at(LISTENER_BATCH);
+    assert_eq!(visit(&mut node), (ids(first), true));
+
+    // The oldest leaves, and so do the two whose turn is next.
+    for leaver in [first[0], rest[0], rest[1]] {
+        node.unregister(leaver);
+    }
+    let (second, last) = rest[2..].split_at(LISTENER_BATCH);
+    assert_eq!(visit(&mut node), (ids(second), true));
+    last.iter().for_each(|&leaver| node.unregister(leaver));
+    assert_eq!(visit(&mut node), (vec![], false));
 }
 
 #[test]

@@ -142,7 +142,8 @@ fn v18_no_call_works_through_a_whole_backlog() {
             engine.close(agent.handle);
         }
         while has_more || engine.can_pump() {
-            costs.push(cost(|| has_more = is_closing && engine.flush(agent.handle)));
+            let cancel = || has_more = is_closing && engine.cancel_oldest(agent.handle).is_some();
+            costs.push(cost(cancel));
             costs.push(cost(|| engine.pump()));
         }
         assert!(std::iter::from_fn(|| engine.next_completion()).count() > BACKLOG as usize - 128);

@@ -221,7 +221,7 @@ impl Node {
 
     pub fn unregister(&mut self, agent: Agent) {
         self.engine.close(agent.handle);
-        while self.engine.flush(agent.handle) {}
+        while self.engine.cancel_oldest(agent.handle).is_some() {}
         while self.reassembler.forget_agent(agent.id) {}
         self.collect();
     }
@@ -402,11 +402,13 @@ impl Node {
             Verdict::Request(owner) => {
                 let mut agents = Vec::from_iter(owner.as_ref().map(|id| id.0));
                 let pkey_index = routing.source().pkey_index;
-                self.engine
-                    .for_each_listener(message.mad(), pkey_index, |id| {
+                let mut has_more = self.engine.find_listeners(message.mad());
+                while has_more {
+                    has_more = (self.engine).visit_listeners(message.mad(), pkey_index, |id| {
                         agents.push(id.0);
                         true
                     });
+                }
                 let (mut reply, is_heard) = (message.mad().clone(), !agents.is_empty());
                 if owner.is_none()
                     && routing
