@@ -68,8 +68,8 @@ pub fn directed(meter: &Meter, _: u32) {
     meter.repeat(|ops| client.exchange(ops, 1));
 }
 
-/// Keeps a woken task from taking the CPU, without which one CPU never fills a window.
-fn without_wakeup_preemption(work: impl FnOnce()) {
+/// Keeps a woken task from taking the CPU, without which one CPU never fills a window or a queue.
+pub fn without_wakeup_preemption(work: impl FnOnce()) {
     let set = |feature| fs::write("/sys/kernel/debug/sched/features", feature).unwrap();
     set("NO_WAKEUP_PREEMPTION");
     work();

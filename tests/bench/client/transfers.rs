@@ -4,6 +4,7 @@
 
 use crate::endpoint::{open, Client};
 use crate::meter::{Meter, LIMIT};
+use crate::requests::without_wakeup_preemption;
 use conformance::loopback::{Meta, Network, Port, Reg};
 use conformance::mad::{class, method, Mad};
 use conformance::umad::{AgentId, Record, Umad, HEADER_LEN};
@@ -93,11 +94,11 @@ pub fn loss(meter: &Meter, timeout_ms: u32) {
     }
 }
 
-/// Prints how many of a round's messages of 64 KiB are lost, when all are written at once with no retries.
-pub fn burst(meter: &Meter, _: u32) {
+/// Prints how many of a round's messages of `kib` KiB are lost, when all are written at once with no retries.
+pub fn burst(meter: &Meter, kib: u32) {
     for _ in 0..meter.rounds {
-        let mut transfer = Transfer::new(64 << 10, 60_000, 0);
-        (0..meter.ops).for_each(|_| transfer.sender.send());
+        let mut transfer = Transfer::new((kib as usize) << 10, 60_000, 0);
+        without_wakeup_preemption(|| (0..meter.ops).for_each(|_| transfer.sender.send()));
         let mut missing = meter.ops;
         while missing != 0 && transfer.receiver.poll(libc::POLLIN, LIMIT) != 0 {
             transfer.receive();

@@ -109,7 +109,7 @@ pub const CASES: &[Case] = &[
     case(Wait, "dead-node", "behind-dead-node 2000", 1, Below(10e6), "A CM request behind 2,000 to a dead node"),
     case(Wait, "server-idle", "flooded-server 0", 40, None, "A query to an idle server"),
     case(Wait, "server-flood", "flooded-server 5", 40, Within(3.0, "server-idle"), "The same, while another peer floods it"),
-    case(Loss, "rmpp-burst", "burst", 384, Below(0.0), "384 messages of 64 KiB at once, no retries"),
+    case(Loss, "rmpp-burst", "burst 16", 1536, Below(0.0), "1,536 messages of 16 KiB at once, no retries"),
     case(History, "history", "request", 1000, Below(3.0), "Log and histograms in a round trip"),
 
     case(Cost, "pipe", "pipe", 1000, None, "Two pipes, for scale"),
