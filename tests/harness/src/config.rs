@@ -174,6 +174,8 @@ impl Config {
         let mut words = self.kernel_args.clone();
         // 128 MiB of them. Left to itself, arm64 gives a small machine only 1 MiB.
         words.extend(self.bounce_buffers.then(|| "swiotlb=65536,force".into()));
+        // As on Debian's kernels. Without it ib_mthca leaves a user's memory region uninitialised.
+        words.extend((!self.tavors.is_empty()).then(|| "init_on_alloc=1".into()));
         let append = format!(
             "console={} loglevel=5 panic=-1 oops=panic no_timer_check printk.devkmsg=on \
              sysrq_always_enabled {}",
