@@ -16,7 +16,7 @@ override MINUTES := $(value MINUTES)
 export HCA STACK TOPOLOGY TESTS CASES MINUTES
 
 .PHONY: modules demo shell run test test-compat test-slow test-debug test-all soak fuzz bench profile lint clean help
-.PHONY: deb rpm install uninstall test-install doc rust-analyzer
+.PHONY: deb rpm install uninstall test-install test-symbols doc rust-analyzer
 
 modules: ## Build build/modules/ib_core.ko and ib_umad.ko (the default)
 ifeq ($(KDIR),)
@@ -90,6 +90,9 @@ uninstall: ## Remove what make install put in, for every kernel
 
 test-install: ## Install, boot, switch and remove, in a throwaway root
 	@scripts/in-env tests/install/run
+
+test-symbols: ## Compare our CRCs with the stock ones under gendwarfksyms
+	@scripts/in-env scripts/test-symbols
 
 doc: ## Build the Rust API's documentation in build/doc
 	@scripts/in-env scripts/doc
