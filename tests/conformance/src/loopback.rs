@@ -298,6 +298,8 @@ impl Port {
     /// The request is one that firmware might answer, so it takes the slowest way through the layer.
     #[track_caller]
     pub fn settle(&self, qp: u32) -> Vec<Captured> {
+        // On two CPUs the refusal could overtake a send that the packet before it has only queued.
+        crate::await_idle();
         let class = if qp == 0 {
             class::SM
         } else {
