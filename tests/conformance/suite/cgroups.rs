@@ -11,8 +11,7 @@ use std::{fs, hint::black_box};
 fn assert_keeps_a_flood(cgroup: &Cgroup, rig: &Rig) {
     const FLOOD: u32 = 8000;
     let (umad, _) = cgroup.within(|| open_with(rig, get_server()));
-    rig.flood(&get(1), FLOOD);
-    drain(rig);
+    flood_in_steps(rig, &get(1), FLOOD);
     cgroup.within(|| drop(black_box(vec![1_u8; 2 << 20])));
     assert_eq!(unread(&umad), u64::from(FLOOD));
     assert_eq!(cgroup.figure("memory.events", "oom"), 0);

@@ -24,6 +24,15 @@ pub fn drain_qp(port: &Port, qp: u32) {
     await_idle();
 }
 
+/// Floods QP1 with one receive queue's worth at a time. A lane always has room for that many, so
+/// none is lost before it reaches its agent, however slow the kernel is.
+pub fn flood_in_steps(port: &Port, mad: &Mad, count: u32) {
+    for sent in (0..count).step_by(RECV_DEPTH as usize) {
+        port.flood(mad, RECV_DEPTH.min(count - sent));
+        drain(port);
+    }
+}
+
 /// One of our core's counters.
 pub fn counter(port: &Port, name: &str) -> u64 {
     text(port.sysfs().join("mad").join(name)).parse().unwrap()

@@ -144,8 +144,7 @@ fn listeners_that_never_read_cost_a_server_nothing() {
     let rig = unrecorded(shape::OPA);
     let _listeners = [(); 2].map(|()| open_with(&rig, get_server().with_flags(LISTEN)));
     let (server, _) = open_with(&rig, get_server());
-    rig.flood(&get(1), too_many_copies() as u32);
-    drain(&rig);
+    flood_in_steps(&rig, &get(1), too_many_copies() as u32);
     assert_eq!(unread(&server), too_many_copies());
 }
 
