@@ -319,6 +319,16 @@ impl Hardware {
         }
     }
 
+    /// Empties the CQ of a QP that is gone. mlx5 allocates a completion for each send of QP1, and
+    /// frees it only when it is polled. Arming reports just those, so no entry that the card itself
+    /// has written for the QP is read.
+    fn discard_completions(&self) {
+        if self.operations().driver_id == sys::RDMA_DRIVER_MLX5 {
+            let mut one = [pin_init::zeroed()];
+            while self.arm().unwrap_or(false) && self.poll(&mut one) != 0 {}
+        }
+    }
+
     fn modify(&self, state: u32, mask: u32, fill: impl FnOnce(&mut sys::ib_qp_attr)) -> Result {
         let mut attributes: sys::ib_qp_attr = pin_init::zeroed();
         attributes.qp_state = state;
@@ -344,6 +354,8 @@ impl Drop for Hardware {
             );
             self.send_slots.leak();
             self.receive_slots.leak();
+        } else {
+            self.discard_completions();
         }
     }
 }

@@ -246,6 +246,7 @@ pub fn v3_a_failed_send_does_not_halt_its_qp(c: &mut Cluster) -> Result<()> {
 }
 
 /// The QP fails while the card holds sends, which the driver of a ConnectX-5 remembers through a reset.
+/// On the debug kernel, the group's scan for leaks also checks that their completions are freed.
 pub fn v2_a_qp1_in_error_is_repaired_with_the_link_up(c: &mut Cluster) -> Result<()> {
     c.emu.start_recording();
     for hca in HCAS {
