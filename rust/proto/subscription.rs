@@ -10,7 +10,7 @@ use crate::{
     inform::{Home, Records, SaRoute},
     invariant::Tally,
     sa::{Attribute, InformInfo},
-    store::hash,
+    store::{hash, Heap, NoMemory},
     wire::{status, Header},
     Millis,
 };
@@ -177,8 +177,8 @@ pub enum Status {
 pub struct Full;
 
 /// The traps that a port's clients want, and what the SA knows of them.
-pub struct Subscriptions {
-    entries: [WantedTrap; MAX_PORT_TRAPS],
+pub struct Subscriptions<H: Heap> {
+    entries: H::Box<[WantedTrap; MAX_PORT_TRAPS]>,
     attachment: Option<PortSettings>,
     /// The other routes that the port has used or heard notices by, in a ring.
     routes: [Option<SaRoute>; ROUTES],
@@ -192,11 +192,11 @@ pub struct Subscriptions {
     seed: u64,
 }
 
-impl Subscriptions {
+impl<H: Heap> Subscriptions<H> {
     /// No subscriptions. Ports with different seeds make their checks at different times.
-    pub fn new(seed: u64) -> Self {
+    pub fn new(heap: &H, seed: u64) -> Result<Self, NoMemory> {
         let mut this = Self {
-            entries: [WantedTrap::default(); MAX_PORT_TRAPS],
+            entries: heap.array()?,
             attachment: None,
             routes: Default::default(),
             next_route: 0,
@@ -209,7 +209,7 @@ impl Subscriptions {
         };
         // A subnet starts with this route, so a leftover of an earlier boot is most likely there.
         this.add_route(SaRoute::default());
-        this
+        Ok(this)
     }
 
     /// Counts a client of all these traps, or of none.
@@ -462,7 +462,7 @@ impl Subscriptions {
         if let Some(slot) = self.routes.get_mut(at) {
             *slot = Some(route);
         }
-        for entry in &mut self.entries {
+        for entry in self.entries.iter_mut() {
             entry.cleared &= !bit(at);
         }
     }

@@ -253,7 +253,7 @@ fn agent(qp: &MadQp, index: u32) -> Option<ctl::Agent> {
 fn counter(engine: &Engine<Kernel>, index: u32) -> Option<ctl::Counter> {
     let (owner, which) = (u64::from(index) / COUNTERS, u64::from(index) % COUNTERS);
     let (agent, counters) = match owner.checked_sub(1) {
-        None => (0, &engine.counters),
+        None => (0, &*engine.counters),
         Some(slot) => (engine.agent_at(slot as u32)).map(|a| (a.client.id(), a.counters))?,
     };
     let events = (Event::ALL.iter()).map(|&event| ("", event.name(), counters.event(event)));

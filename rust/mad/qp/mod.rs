@@ -85,7 +85,9 @@ impl MadQp {
             seed: random(),
         };
         let this = try_pin_init!(Self {
-            reassembler <- new_mutex!(Reassembler::new(depths.receive, random())),
+            reassembler <- new_mutex!(
+                Reassembler::new(&HEAP, depths.receive, random()).map_err(|_| ENOMEM)?
+            ),
             handed_over <- new_spinlock_irq!(Fifo::new()),
             state <- new_spinlock_irq!(State::new(
                 Engine::new(&HEAP, Wire::new(pair.clone()), config).map_err(|_| ENOMEM)?

@@ -6,6 +6,7 @@ use super::sa::SaClient;
 use crate::{
     agent::events,
     qp::{Agent, QpLease},
+    HEAP,
 };
 use kernel::{new_mutex, prelude::*, sync::Mutex};
 use mad_proto::{
@@ -24,6 +25,7 @@ use rdma::{
     os::{
         clock,
         lease::{Lease, Owner},
+        memory::Kmalloc,
         random,
         work::{Chore, Work},
     },
@@ -44,7 +46,7 @@ struct Subscriber {
 
 struct State {
     subscribers: KVVec<Subscriber>,
-    traps: KBox<Subscriptions>,
+    traps: Subscriptions<Kmalloc>,
     is_closed: bool,
 }
 
@@ -207,15 +209,16 @@ impl Service {
     fn new(qp: &QpLease) -> Result<Self> {
         let state = State {
             subscribers: KVVec::new(),
-            traps: KBox::new(Subscriptions::new(random()), GFP_KERNEL)?,
+            traps: Subscriptions::new(&HEAP, random()).map_err(|_| ENOMEM)?,
             is_closed: false,
         };
         let sa = SaClient::new(qp)?;
-        let manager = Owner::new(Work::new(pin_init!(Manager {
-                   qp: qp.clone(),
-        sa,
-                   state <- new_mutex!(state),
-               })))?;
+        let manager = pin_init!(Manager {
+            qp: qp.clone(),
+            sa,
+            state <- new_mutex!(state),
+        });
+        let manager = Owner::new(Work::new(manager))?;
         let _watch = PortWatch::new(qp.port(), Renewer(manager.clone()))?;
         Ok(Self { _watch, manager })
     }

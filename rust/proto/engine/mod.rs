@@ -159,7 +159,7 @@ pub struct Engine<E: Environment> {
     /// The send queue.
     pub wire: E::Wire,
     /// What has happened on the QP.
-    pub counters: Counters,
+    pub counters: <E::Heap as Heap>::Box<Counters>,
     /// What has gone wrong on it.
     pub journal: Journal<E::Heap>,
     /// How long its requests have taken.
@@ -180,7 +180,7 @@ pub struct Engine<E: Environment> {
     /// Those that can be answered are keyed by TID and class, and responses by destination too.
     transactions: Arena<Transaction<E::Buffer>, E::Heap, PAGE_OF_TRANSACTIONS>,
     timers: Wheel<E::Heap>,
-    grants: Grants,
+    grants: Grants<E::Heap>,
     /// Keyed by agent and destination.
     flows: Arena<Flow, E::Heap, PAGE_OF_TRANSACTIONS>,
     ceiling: Ceiling,
@@ -201,10 +201,11 @@ pub struct Engine<E: Environment> {
 
 impl<E: Environment> Engine<E> {
     /// Makes an engine without agents, and without room for transactions.
+    #[inline(never)] // Its parts would crowd the caller's frame.
     pub fn new(heap: &E::Heap, wire: E::Wire, config: Config) -> Result<Self, NoMemory> {
         Ok(Self {
             wire,
-            counters: Counters::default(),
+            counters: heap.value()?,
             journal: Journal::new(heap, config.seed)?,
             latencies: Latencies::new(heap)?,
             limits: None,
@@ -216,7 +217,7 @@ impl<E: Environment> Engine<E> {
             census: Census::default(),
             transactions: Arena::new(),
             timers: Wheel::new(heap)?,
-            grants: Grants::default(),
+            grants: Grants::new(heap)?,
             flows: Arena::new(),
             ceiling: Ceiling::default(),
             swept: [false; 2],

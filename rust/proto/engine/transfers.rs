@@ -9,6 +9,7 @@ use crate::{
     address::Peer,
     rmpp::{Acked, Control, RmppPacket, Segment},
     stats::Reason,
+    store::{Heap, NoMemory},
     sure,
     wire::Header,
     Millis,
@@ -22,8 +23,7 @@ const PROLONGING: u32 = 16;
 /// The latest first windows that requesters have granted for their responses.
 ///
 /// Only windows above the default of 1 are kept, and forgetting one costs a single round trip.
-#[derive(Default)]
-pub(super) struct Grants([Option<Grant>; 8]);
+pub(super) struct Grants<H: Heap>(H::Box<[Option<Grant>; 8]>);
 
 #[derive(Clone, Copy)]
 struct Grant {
@@ -34,10 +34,14 @@ struct Grant {
     until: Millis,
 }
 
-impl Grants {
+impl<H: Heap> Grants<H> {
+    pub(super) fn new(heap: &H) -> Result<Self, NoMemory> {
+        heap.array().map(Self)
+    }
+
     fn record(&mut self, header: &Header, peer: Peer, window: u32, now: Millis) {
         self.0.rotate_right(1);
-        let [newest, ..] = &mut self.0;
+        let [newest, ..] = &mut *self.0;
         *newest = Some(Grant {
             tid: header.tid.get(),
             class: header.class,

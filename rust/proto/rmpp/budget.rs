@@ -6,7 +6,7 @@ use super::Message;
 use crate::{
     address::Peer,
     invariant::Tally,
-    store::{hash, List},
+    store::{hash, Heap, List, NoMemory},
 };
 
 /// The requests of all peers share this many accounts, by hash.
@@ -76,20 +76,20 @@ pub(super) struct Holding {
 }
 
 /// What the unfinished transfers of one QP use.
-pub(super) struct Budgets {
+pub(super) struct Budgets<H: Heap> {
     responses: Holding,
-    peers: [Holding; PEER_ACCOUNTS],
+    peers: H::Box<[Holding; PEER_ACCOUNTS]>,
     /// The sum over `peers`.
     requests: Usage,
 }
 
-impl Budgets {
-    pub(super) fn new() -> Self {
-        Self {
+impl<H: Heap> Budgets<H> {
+    pub(super) fn new(heap: &H) -> Result<Self, NoMemory> {
+        Ok(Self {
             responses: Holding::default(),
-            peers: [Holding::default(); PEER_ACCOUNTS],
+            peers: heap.array()?,
             requests: Usage::default(),
-        }
+        })
     }
 
     #[inline]

@@ -12,7 +12,7 @@ use crate::{
     address::{Peer, Source},
     invariant::Tally,
     stats::Reason,
-    store::{Arena, ArenaSlot, Heap, List, ListKind},
+    store::{Arena, ArenaSlot, Heap, List, ListKind, NoMemory},
     sure,
     wire::{Header, Mad},
     Millis,
@@ -101,7 +101,7 @@ pub struct Reassembler<M: Message, H: Heap> {
     unfinished: List,
     finished: List,
     finished_count: u32,
-    budgets: Budgets,
+    budgets: Budgets<H>,
     evicted: u32,
     window_step: u32,
     seed: u64,
@@ -113,19 +113,19 @@ impl<M: Message, H: Heap> Reassembler<M, H> {
         size_of::<[ArenaSlot<Transfer<M, H>>; PAGE_OF_TRANSFERS]>().next_power_of_two();
 
     /// Makes one for a QP with `receive_depth` receives posted. `seed` should be secret.
-    pub fn new(receive_depth: u32, seed: u64) -> Self {
-        Self {
+    pub fn new(heap: &H, receive_depth: u32, seed: u64) -> Result<Self, NoMemory> {
+        Ok(Self {
             transfers: Arena::new(),
             agents: Arena::new(),
             arena_bytes: 0,
             unfinished: List::EMPTY,
             finished: List::EMPTY,
             finished_count: 0,
-            budgets: Budgets::new(),
+            budgets: Budgets::new(heap)?,
             evicted: 0,
             window_step: (receive_depth / 8).clamp(1, MAX_WINDOW as u32),
             seed,
-        }
+        })
     }
 
     /// Takes a packet that [`crate::engine::Engine::receive`] found to be a segment.

@@ -291,6 +291,9 @@ impl<T, H: Heap, const N: usize> Arena<T, H, N> {
     /// The list of the entries that have `key`.
     #[inline]
     fn twins(&self, key: u32) -> List {
+        if self.buckets() == 0 {
+            return List::EMPTY;
+        }
         let chain = sure!(self.pages.bucket(self.bucket_of(key)));
         let mut cursor = chain.front();
         while let Some(index) = cursor {

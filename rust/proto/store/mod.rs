@@ -22,6 +22,9 @@ pub trait Heap {
     /// An owning pointer.
     type Box<T>: DerefMut<Target = T>;
 
+    /// Allocates a default value.
+    fn value<T: Default>(&self) -> Result<Self::Box<T>, NoMemory>;
+
     /// Allocates an array of default values.
     fn array<T: Default, const N: usize>(&self) -> Result<Self::Box<[T; N]>, NoMemory>;
 }

@@ -40,12 +40,14 @@ impl<T, H: Heap, const N: usize> Default for Shelf<T, H, N> {
     }
 }
 
+type Near<T, H, const N: usize> = <H as Heap>::Box<[Shelf<T, H, N>; NEAR_SHELVES]>;
 type Group<T, H, const N: usize> = <H as Heap>::Box<[Shelf<T, H, N>; SHELVES_PER_GROUP]>;
 type Directory<T, H, const N: usize> = <H as Heap>::Box<[Option<Group<T, H, N>>; GROUPS]>;
 
 /// The memory for one step of growth, allocated while no lock is held.
 pub struct Spare<T, H: Heap, const N: usize> {
     page: H::Box<[T; N]>,
+    near: Option<Near<T, H, N>>,
     group: Option<Group<T, H, N>>,
     directory: Option<Directory<T, H, N>>,
 }
@@ -53,7 +55,10 @@ pub struct Spare<T, H: Heap, const N: usize> {
 impl<T: Default, H: Heap, const N: usize> Spare<T, H, N> {
     /// Allocates what an arena of any size may need.
     pub fn new(heap: &H) -> Result<Self, NoMemory> {
-        Self::for_shelf(heap, NEAR_SHELVES)
+        Ok(Self {
+            near: Some(heap.array()?),
+            ..Self::for_shelf(heap, NEAR_SHELVES)?
+        })
     }
 
     /// Allocates only what an arena with this capacity may need.
@@ -66,6 +71,7 @@ impl<T: Default, H: Heap, const N: usize> Spare<T, H, N> {
         let starts_group = is_first || (shelf > NEAR_SHELVES && shelf % SHELVES_PER_GROUP == 0);
         Ok(Self {
             page: heap.array()?,
+            near: (shelf == 0).then(|| heap.array()).transpose()?,
             group: starts_group.then(|| heap.array()).transpose()?,
             directory: is_first.then(|| heap.array()).transpose()?,
         })
@@ -89,7 +95,7 @@ pub(super) fn first_entry<const N: usize>(shelf: u32) -> u32 {
 /// Pages of `N` entries, on numbered shelves. No allocation is larger than a page or than 4 KiB.
 pub(super) struct Pages<T, H: Heap, const N: usize> {
     /// Most arrays never outgrow these, and so need no directory.
-    near: [Shelf<T, H, N>; NEAR_SHELVES],
+    near: Option<Near<T, H, N>>,
     far: Option<Directory<T, H, N>>,
     /// The shelves that are or have been in use.
     pub(super) shelves: u32,
@@ -106,7 +112,7 @@ impl<T, H: Heap, const N: usize> Pages<T, H, N> {
 
     pub(super) const fn new() -> Self {
         Self {
-            near: [const { Shelf::VACANT }; NEAR_SHELVES],
+            near: None,
             far: None,
             shelves: 0,
             capacity: 0,
@@ -181,6 +187,7 @@ impl<T, H: Heap, const N: usize> Pages<T, H, N> {
     /// Fails if the spare was made for another capacity, and lacks a part.
     pub(super) fn add(&mut self, spare: Spare<T, H, N>) -> Result<(), NoMemory> {
         let number = self.first_vacant.min(self.shelves);
+        self.near = self.near.take().or(spare.near);
         if number as usize >= NEAR_SHELVES {
             self.far = self.far.take().or(spare.directory);
             let far = self.far.as_mut().ok_or(NoMemory)?;
@@ -233,7 +240,7 @@ impl<T, H: Heap, const N: usize> Pages<T, H, N> {
     fn shelf(&self, number: u32) -> Option<&Shelf<T, H, N>> {
         let number = number as usize;
         if number < NEAR_SHELVES {
-            return self.near.get(number);
+            return self.near.as_ref()?.get(number);
         }
         let group = self.far.as_ref()?.get(number / SHELVES_PER_GROUP)?;
         group.as_ref()?.get(number % SHELVES_PER_GROUP)
@@ -243,7 +250,7 @@ impl<T, H: Heap, const N: usize> Pages<T, H, N> {
     fn shelf_mut(&mut self, number: u32) -> Option<&mut Shelf<T, H, N>> {
         let number = number as usize;
         if number < NEAR_SHELVES {
-            return self.near.get_mut(number);
+            return self.near.as_mut()?.get_mut(number);
         }
         let group = self.far.as_mut()?.get_mut(number / SHELVES_PER_GROUP)?;
         group.as_mut()?.get_mut(number % SHELVES_PER_GROUP)

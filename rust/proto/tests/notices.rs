@@ -10,6 +10,7 @@ use mad_proto::{
     subscription::{Answer, Full, InformRequest, Status, Step, Subscriptions, MAX_PORT_TRAPS},
     wire::{class, method, Mad},
 };
+use mad_sim::TestHeap;
 use zerocopy::IntoBytes;
 
 const ALL_GIDS: ([u8; 16], [u8; 16]) = ([0; 16], [0; 16]);
@@ -31,8 +32,12 @@ fn report(trap: u16, at: usize, details: &[u8]) -> Mad {
     report
 }
 
+fn subscriptions() -> Subscriptions<TestHeap> {
+    Subscriptions::new(&TestHeap::default(), 0).unwrap()
+}
+
 #[track_caller]
-fn request(traps: &mut Subscriptions, now: u64) -> InformRequest {
+fn request(traps: &mut Subscriptions<TestHeap>, now: u64) -> InformRequest {
     match traps.step(&mut Records::default(), now) {
         Step::Send(request) => request,
         other => panic!("{other:?}"),
@@ -40,7 +45,7 @@ fn request(traps: &mut Subscriptions, now: u64) -> InformRequest {
 }
 
 /// Accepts every request that is due, and lists them.
-fn accept_all(traps: &mut Subscriptions, now: u64) -> Vec<(u16, bool)> {
+fn accept_all(traps: &mut Subscriptions<TestHeap>, now: u64) -> Vec<(u16, bool)> {
     let next = || match traps.step(&mut Records::default(), now) {
         Step::Send(request) => {
             traps.answered(request, Answer::Accepted, now);
@@ -130,7 +135,7 @@ fn unfit_subscriptions_are_told_apart() {
 
 #[test]
 fn clients_share_a_subscription_until_the_last_leaves() {
-    let traps = &mut Subscriptions::new(0);
+    let traps = &mut subscriptions();
     traps.add(&[64, 65]).unwrap();
     traps.add(&[65, 65]).unwrap();
     assert_eq!(traps.epoch(&[65]), None);
@@ -146,7 +151,7 @@ fn clients_share_a_subscription_until_the_last_leaves() {
 
 #[test]
 fn an_answer_from_before_a_renewal_does_not_count() {
-    let traps = &mut Subscriptions::new(0);
+    let traps = &mut subscriptions();
     traps.add(&[64]).unwrap();
     accept_all(traps, 0);
     let first = traps.epoch(&[64]);
@@ -162,7 +167,7 @@ fn an_answer_from_before_a_renewal_does_not_count() {
 #[test]
 fn clients_may_come_and_go_during_a_request() {
     for answer in [Answer::Accepted, Answer::Refused, Answer::Missing] {
-        let traps = &mut Subscriptions::new(0);
+        let traps = &mut subscriptions();
         traps.add(&[64]).unwrap();
         let subscribe = request(traps, 0);
         traps.remove(&[64]);
@@ -178,10 +183,10 @@ fn clients_may_come_and_go_during_a_request() {
 
 #[test]
 fn a_silent_sa_is_asked_ever_less_often_and_left_after_three_farewells() {
-    let traps = &mut Subscriptions::new(0);
+    let traps = &mut subscriptions();
     traps.add(&[64]).unwrap();
     let mut now = 0;
-    let mut fail = |traps: &mut Subscriptions| {
+    let mut fail = |traps: &mut Subscriptions<TestHeap>| {
         let request = request(traps, now);
         traps.answered(request, Answer::Missing, now);
         let Step::Wait(until) = traps.step(&mut Records::default(), now) else {
@@ -198,7 +203,7 @@ fn a_silent_sa_is_asked_ever_less_often_and_left_after_three_farewells() {
 
 #[test]
 fn a_refused_trap_holds_up_no_other() {
-    let traps = &mut Subscriptions::new(0);
+    let traps = &mut subscriptions();
     traps.add(&[1, 64]).unwrap();
     let refused = request(traps, 0);
     assert_eq!(
@@ -217,7 +222,7 @@ fn a_refused_trap_holds_up_no_other() {
 
 #[test]
 fn a_full_port_refuses_a_client_whole() {
-    let traps = &mut Subscriptions::new(0);
+    let traps = &mut subscriptions();
     traps
         .add(&Vec::from_iter(1..MAX_PORT_TRAPS as u16))
         .unwrap();

@@ -73,6 +73,12 @@ fn a_port_keeps_its_history_and_histograms_in_256_kib() {
     impl Heap for Scales {
         type Box<T> = <TestHeap as Heap>::Box<T>;
 
+        fn value<T: Default>(&self) -> Result<Self::Box<T>, NoMemory> {
+            self.0
+                .set(self.0.get() + size_of::<T>().next_power_of_two());
+            TestHeap::default().value()
+        }
+
         fn array<T: Default, const N: usize>(&self) -> Result<Self::Box<[T; N]>, NoMemory> {
             self.0
                 .set(self.0.get() + size_of::<[T; N]>().next_power_of_two());

@@ -60,7 +60,7 @@ struct World {
     port: PortSettings,
     /// A bit for each index of the port's partition table in which it can reach the SA.
     partitions: u8,
-    traps: Subscriptions,
+    traps: Subscriptions<TestHeap>,
     records: Records,
     history: History<TestHeap>,
     next_run: Millis,
@@ -86,7 +86,7 @@ impl World {
                 ..PortSettings::default()
             },
             partitions: 0xff,
-            traps: Subscriptions::new(seed),
+            traps: Subscriptions::new(&TestHeap::default(), seed).unwrap(),
             records: Records::default(),
             history: History::new(&TestHeap::default()).unwrap(),
             next_run: 0,
@@ -137,7 +137,8 @@ impl World {
 
     /// The modules are unloaded without a word to the SA, and the subscribers come back.
     fn reload(&mut self) {
-        (self.traps, self.records) = (Subscriptions::new(self.now), Records::default());
+        self.traps = Subscriptions::new(&TestHeap::default(), self.now).unwrap();
+        self.records = Records::default();
         self.history = History::new(&TestHeap::default()).unwrap();
         self.calls.clear();
         // That takes longer than the SA goes on repeating.

@@ -22,6 +22,10 @@ pub struct Kmalloc(pub Flags);
 impl Heap for Kmalloc {
     type Box<T> = KBox<T>;
 
+    fn value<T: Default>(&self) -> Result<KBox<T>, NoMemory> {
+        KBox::new(T::default(), self.0).map_err(|_| NoMemory)
+    }
+
     fn array<T: Default, const N: usize>(&self) -> Result<KBox<[T; N]>, NoMemory> {
         // Built in place, since a page does not belong on the stack.
         let array =

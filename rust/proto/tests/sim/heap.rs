@@ -22,15 +22,25 @@ pub struct TestHeap {
     pub left: Cell<Option<u32>>,
 }
 
-impl Heap for TestHeap {
-    type Box<T> = Measured<T>;
-
-    fn array<T: Default, const N: usize>(&self) -> Result<Measured<[T; N]>, NoMemory> {
+impl TestHeap {
+    fn allocate<T>(&self, value: T) -> Result<Measured<T>, NoMemory> {
         if let Some(left) = self.left.get() {
             self.left.set(Some(left.checked_sub(1).ok_or(NoMemory)?));
         }
-        HEAP_BYTES.set(HEAP_BYTES.get() + size_of::<[T; N]>());
-        Ok(Measured(Box::new(std::array::from_fn(|_| T::default()))))
+        HEAP_BYTES.set(HEAP_BYTES.get() + size_of::<T>());
+        Ok(Measured(Box::new(value)))
+    }
+}
+
+impl Heap for TestHeap {
+    type Box<T> = Measured<T>;
+
+    fn value<T: Default>(&self) -> Result<Measured<T>, NoMemory> {
+        self.allocate(T::default())
+    }
+
+    fn array<T: Default, const N: usize>(&self) -> Result<Measured<[T; N]>, NoMemory> {
+        self.allocate(std::array::from_fn(|_| T::default()))
     }
 }
 

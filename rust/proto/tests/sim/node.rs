@@ -188,7 +188,7 @@ impl Node {
             lid,
             now: 0,
             engine: Engine::new(&heap, device, config).unwrap(),
-            reassembler: Reassembler::new(receive_depth, seed),
+            reassembler: Reassembler::new(&heap, receive_depth, seed).unwrap(),
             heap,
             inbox: Vec::new(),
             done: Vec::new(),
