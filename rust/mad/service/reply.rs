@@ -158,11 +158,8 @@ fn try_send(
     mad: &[u8],
 ) -> Result<(), (&'static str, Error)> {
     let slot = agent.handle().index();
-    if agent
-        .qp
-        .inspect(|engine| Some(engine.agent_at(slot)?.outstanding))
-        >= Some(MAX_PENDING)
-    {
+    let outstanding = (agent.qp).inspect(|engine| Some(engine.agent_at(slot)?.outstanding));
+    if outstanding >= Some(MAX_PENDING.saturating_add(agent.qp.pair.depths().send)) {
         return Err(("ib_post_send_mad", ENOBUFS));
     }
     let to = Recipient {
